@@ -1,0 +1,342 @@
+package router
+
+import "slices"
+
+// maxNames bounds the names gathered for a plain read. The server allows 1,664
+// output columns, and each may come with an alias.
+const maxNames = 4096
+
+// Analyze reads the whole of sql. The result does not refer to sql.
+func Analyze(sql []byte, d Dialect) *Analysis {
+	var a Analyzer
+	for token := range Tokens(sql, d) {
+		// See no more than a stream would, so that the two always agree.
+		token.Text = token.Text[:min(len(token.Text), MaxStreamText)]
+		a.take(token)
+	}
+	return a.conclude()
+}
+
+// An Analyzer analyses text that arrives in chunks, without keeping it. The
+// result is that of [Analyze], wherever the chunks are split.
+type Analyzer struct {
+	stream *Stream
+	result Analysis
+	// byValue is set once the value of a literal has mattered.
+	byValue bool
+
+	current statementState
+	name    []byte             // the latest identifier
+	seen    map[string]nameUse // the contents of result.Names
+}
+
+type nameUse uint8
+
+const (
+	usedBare nameUse = 1 << iota
+	usedAsCall
+)
+
+// A lexeme is what is remembered of a token.
+type lexeme struct {
+	kind Kind
+	// key is the punctuation, or the word if it is in the vocabulary and stands
+	// where it could be a keyword.
+	key  string
+	term *term // of an identifier
+	// unicode marks an identifier written U&"...".
+	unicode bool
+}
+
+func (x lexeme) is(keys ...string) bool { return x.key != "" && slices.Contains(keys, x.key) }
+
+// statementState is the analysis of the statement being read.
+type statementState struct {
+	Statement
+	started bool
+	node    *commandNode // nil once the command is settled
+	head    head
+
+	prev, beforePrev lexeme
+	depth            int // of parentheses and brackets
+	topDepth         int // at the first word
+	calls            []settingCall
+
+	inWithList     bool // between a leading WITH and the verb it belongs to
+	inAtomicBody   bool // between BEGIN ATOMIC and its END
+	inUpdateTarget bool // between UPDATE and SET
+	sawQuery       bool // too late for EXECUTE to be a verb
+	// callsAfterParen is set by DISTINCT ON (...) and OPERATOR(...), the only
+	// places where a call can come straight after a closing parenthesis.
+	callsAfterParen bool
+}
+
+// NewAnalyzer returns an analyzer at the start of a text.
+func NewAnalyzer(d Dialect) *Analyzer { return &Analyzer{stream: NewStream(d)} }
+
+// Write takes the next chunk of the text.
+func (a *Analyzer) Write(chunk []byte) { a.stream.Write(chunk, a.take) }
+
+// Finish ends the text and returns its analysis. The analyzer is then spent.
+func (a *Analyzer) Finish() *Analysis {
+	a.stream.Finish(a.take)
+	return a.conclude()
+}
+
+func (a *Analyzer) conclude() *Analysis {
+	a.endStatement()
+	result := a.result // a copy, so that a cache of results does not keep analyzers
+	result.ByShape = !a.byValue
+	if !result.PlainRead() {
+		result.Names = nil
+	}
+	return &result
+}
+
+func (a *Analyzer) take(token Token) {
+	s := &a.current
+	if token.Kind == Punct && token.Text[0] == ';' && s.depth == 0 && !s.inAtomicBody {
+		a.endStatement()
+		return
+	}
+	if !s.started {
+		s.started, s.Start, s.node = true, token.Start, commandTree
+	}
+	s.End = token.End
+
+	if s.prev.term != nil {
+		a.endIdentifier(token.Kind == Punct && token.Text[0] == '(')
+	}
+	next := a.lexeme(token)
+	if s.node != nil {
+		s.matchCommand(token, next)
+	}
+	if s.node != nil || s.Command.hasHead() {
+		s.head.add(token)
+	}
+	if len(s.calls) > 0 {
+		a.callArgument(token, next)
+	}
+	if s.Prepared == "" && s.prev.key == "execute" && token.IsIdent() && s.executesPrepared() {
+		s.Prepared = string(a.name)
+	}
+
+	switch token.Kind {
+	case Word:
+		s.keyword(next.key)
+	case Punct:
+		s.punctuation(next.key)
+	case Operator:
+		a.operator(token)
+	case Unterminated:
+		s.Effects, a.byValue = s.Effects|Writes, true
+	case Unreadable:
+		s.Effects, a.byValue = s.Effects|Writes|Taints, true
+	default:
+	}
+	s.beforePrev, s.prev = s.prev, next
+}
+
+func (a *Analyzer) lexeme(token Token) lexeme {
+	x := lexeme{kind: token.Kind}
+	switch {
+	case token.IsIdent():
+		a.name = token.appendName(a.name[:0])
+		x.term = lookUp(a.name)
+		x.unicode = token.Kind == QuotedIdent && token.Text[0] != '"'
+		if token.Kind == Word && a.current.prev.key != "." {
+			x.key = x.term.text
+		}
+	case token.Kind == Punct && len(token.Text) == 1:
+		x.key = string(token.Text[:1])
+	case token.Kind == Punct:
+		x.key = "::"
+	}
+	return x
+}
+
+// matchCommand takes one step down the tree that Scan walks.
+func (s *statementState) matchCommand(token Token, x lexeme) {
+	if s.node == commandTree {
+		if x.key == "(" {
+			return
+		}
+		s.topDepth, s.inWithList = s.depth, x.key == "with"
+	}
+	if s.node = s.node.follow(token.Text); s.node == nil {
+		return
+	}
+	if s.node.command != Unknown {
+		s.Command = s.node.command
+	}
+	if s.node.leaf {
+		s.node = nil
+	}
+}
+
+func (s *statementState) punctuation(key string) {
+	switch key {
+	case "(", "[":
+		s.depth++
+	case ")", "]":
+		if s.depth == 0 {
+			s.Effects |= Writes
+		}
+		s.depth = max(s.depth-1, 0)
+	case ";":
+		s.Effects |= Writes
+	}
+}
+
+// keyword applies the rules that a word triggers, given the two tokens before.
+func (s *statementState) keyword(key string) {
+	switch key {
+	case "select", "values", "table":
+		s.sawQuery = s.sawQuery || key != "table"
+		s.inWithList = s.inWithList && s.depth > s.topDepth
+	case "insert", "update", "delete", "merge":
+		s.dataChange(key)
+	case "into":
+		s.Effects |= Writes
+	case "share", "key", "no":
+		s.mark(Writes, s.prev.key == "for")
+	case "set":
+		s.inUpdateTarget = false
+	case "temp", "temporary":
+		s.mark(CreatesTemp, s.prev.is("create", "replace", "local", "global") ||
+			s.prev.key == "into" && !s.beforePrev.is("insert", "merge"))
+	case "hold":
+		s.mark(HoldsCursor, s.Command == Declare && s.prev.key == "with")
+	case "stdin", "stdout": // the grammar takes either
+		s.mark(CopiesIn, s.Command == Copy && s.depth == 0 && s.prev.key == "from")
+	case "atomic":
+		if (s.Command == CreateFunction || s.Command == CreateProcedure) && s.depth == 0 && s.prev.key == "begin" {
+			s.inAtomicBody = true
+		}
+	case "end":
+		// Every statement of a body ends in a semicolon, so this END is neither
+		// a CASE's nor a column label.
+		if s.depth == 0 && (s.prev.key == ";" || s.prev.key == "atomic" && s.beforePrev.key == "begin") {
+			s.inAtomicBody = false
+		}
+	case "on", "operator":
+		s.callsAfterParen = s.callsAfterParen || key == "operator" || s.prev.key == "distinct"
+	case "uescape":
+		s.mark(Writes|Taints, s.prev.unicode) // the name was not what it seemed
+	}
+}
+
+func (s *statementState) mark(e Effects, when bool) {
+	if when {
+		s.Effects |= e
+	}
+}
+
+// dataChange handles INSERT, UPDATE, DELETE and MERGE. None is reserved, but a
+// column of such a name only costs its query a trip to the primary.
+func (s *statementState) dataChange(verb string) {
+	s.Effects |= Writes
+	s.sawQuery = true
+	s.inUpdateTarget = verb == "update" && !s.prev.is("for", "key")
+	if s.inWithList && s.depth == s.topDepth && !s.prev.is("with", "recursive", ",") {
+		s.inWithList, s.Command = false, commandTree.follow([]byte(verb)).command
+	}
+}
+
+// executesPrepared reports whether the EXECUTE just read is a verb.
+func (s *statementState) executesPrepared() bool {
+	if s.sawQuery || s.depth > 0 {
+		return false
+	}
+	return s.Command == Execute ||
+		s.Command == CreateTable && s.beforePrev.key == "as" ||
+		s.Command == Explain && s.beforePrev.is("explain", "analyze", "analyse", "verbose", ")", "as")
+}
+
+// endIdentifier deals with the previous token, an identifier, now that it is
+// known whether a parenthesis follows.
+func (a *Analyzer) endIdentifier(paren bool) {
+	s := &a.current
+	t := s.prev.term
+	s.Effects |= t.named
+	s.mark(Taints, t.text == "pg_settings" && s.inUpdateTarget)
+	if paren {
+		s.Effects |= t.called
+		if t.text == "set_config" || t.text == "current_setting" {
+			a.openCall(t.text == "set_config")
+		}
+	}
+	if !a.gathering() {
+		return
+	}
+	isKeyword := s.prev.key != ""
+	if isKeyword {
+		for _, operator := range t.operators {
+			a.addName([]byte(operator), usedBare)
+		}
+	}
+	switch {
+	case isKeyword && t.reserved:
+	case paren && (!isKeyword || !t.syntax) && !s.namesAliasOrType():
+		a.addName(a.name, usedAsCall)
+	default:
+		a.addName(a.name, usedBare)
+	}
+}
+
+// namesAliasOrType reports whether the previous identifier stands where a
+// parenthesis after it can only open a column list or a type modifier.
+func (s *statementState) namesAliasOrType() bool {
+	return s.beforePrev.is("as", "::", "with", "recursive", "ordinality") ||
+		s.beforePrev.key == ")" && !s.callsAfterParen ||
+		s.inWithList && s.depth == s.topDepth
+}
+
+func (a *Analyzer) operator(token Token) {
+	switch {
+	case !a.gathering():
+	case token.Is("!="):
+		a.addName([]byte("<>"), usedBare)
+	default:
+		a.addName(token.Text, usedBare)
+	}
+}
+
+// gathering reports whether the text may yet be a plain read.
+func (a *Analyzer) gathering() bool {
+	return a.current.Command == Select && a.current.Effects == 0 && len(a.result.Statements) == 0
+}
+
+func (a *Analyzer) addName(name []byte, use nameUse) {
+	uses := a.seen[string(name)]
+	if uses&use != 0 {
+		return
+	}
+	if len(a.result.Names) == maxNames {
+		a.current.Effects |= Writes
+		return
+	}
+	if a.seen == nil {
+		a.seen = make(map[string]nameUse)
+	}
+	text := string(name)
+	a.seen[text] = uses | use
+	a.result.Names = append(a.result.Names, Name{Text: text, Call: use == usedAsCall})
+}
+
+func (a *Analyzer) endStatement() {
+	s := &a.current
+	if !s.started {
+		return
+	}
+	if s.prev.term != nil {
+		a.endIdentifier(false)
+	}
+	s.readHead()
+	s.Effects |= s.Command.effects()
+	s.mark(Writes, s.depth > 0)
+	s.mark(ChangesSettings, len(s.Settings) > 0)
+	a.result.Effects |= s.Effects
+	a.result.Statements = append(a.result.Statements, s.Statement)
+	*s = statementState{head: head{items: s.head.items[:0]}}
+}
