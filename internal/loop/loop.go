@@ -1,0 +1,171 @@
+// Package loop moves bytes between sockets and handlers on gnet's poller. It
+// knows no protocol.
+//
+// A Loop and its Conns belong to one goroutine. Other goroutines reach them
+// through Post.
+package loop
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"runtime/debug"
+	"time"
+
+	gneterrors "github.com/panjf2000/gnet/v2/pkg/errors"
+	"github.com/panjf2000/gnet/v2/pkg/netpoll"
+	"github.com/panjf2000/gnet/v2/pkg/queue"
+)
+
+// Task is work for a loop. Posting a pointer that implements it does not allocate.
+type Task interface{ Run() }
+
+// Func adapts a function to Task.
+type Func func()
+
+// Run calls f.
+func (f Func) Run() { f() }
+
+// Loop is one event loop.
+type Loop struct {
+	poller *netpoll.Poller
+	log    *slog.Logger
+	conns  []*Conn // by descriptor
+
+	// Handlers never run inside one another. What one asks of other
+	// connections is noted here and done when it has returned.
+	unflushed []*Conn
+	resumed   []*Conn
+
+	runTask queue.Func
+	gate    gate
+}
+
+// New returns a loop that is ready to Run.
+func New(log *slog.Logger) (*Loop, error) {
+	poller, err := netpoll.OpenPoller()
+	if err != nil {
+		return nil, fmt.Errorf("open event loop: %w", err)
+	}
+	l := &Loop{poller: poller, log: log}
+	l.runTask = func(task any) error {
+		if task, ok := task.(Task); ok {
+			l.run(task)
+			l.settle()
+		}
+		return nil
+	}
+	return l, nil
+}
+
+// Run serves events until Stop, then closes every connection.
+func (l *Loop) Run() error {
+	err := l.poller.Polling(l.onEvent)
+	l.gate.shut()
+	for _, c := range l.conns {
+		if c != nil {
+			c.release()
+		}
+	}
+	if errors.Is(err, gneterrors.ErrEngineShutdown) {
+		err = nil
+	}
+	return errors.Join(err, l.poller.Close())
+}
+
+// Stop ends Run after the tasks already posted. Any goroutine may call it.
+func (l *Loop) Stop() {
+	l.trigger(func(any) error { return gneterrors.ErrEngineShutdown }, nil)
+	l.gate.shut()
+}
+
+// Post runs the task on the loop, after the current batch of events. Any
+// goroutine may call it. It reports false if the loop has stopped.
+func (l *Loop) Post(task Task) bool { return l.trigger(l.runTask, task) }
+
+// Call runs f on the loop and waits for it. It reports false if the loop has
+// stopped. The loop's own goroutine must not call it.
+func (l *Loop) Call(f func()) bool {
+	done := make(chan struct{})
+	if !l.Post(Func(func() { defer close(done); f() })) {
+		return false
+	}
+	<-done
+	return true
+}
+
+// After posts the task once d has passed.
+func (l *Loop) After(d time.Duration, task Task) *time.Timer {
+	return time.AfterFunc(d, func() { l.Post(task) })
+}
+
+func (l *Loop) trigger(f queue.Func, task Task) bool {
+	if !l.gate.enter() {
+		return false
+	}
+	defer l.gate.leave()
+	if err := l.poller.Trigger(queue.HighPriority, f, task); err != nil {
+		l.log.Error("cannot wake the event loop", "error", err)
+	}
+	return true
+}
+
+// onEvent takes an event only as a reason to try the socket. One that was
+// meant for an earlier owner of the descriptor therefore does no harm.
+func (l *Loop) onEvent(fd int, event netpoll.IOEvent, flags netpoll.IOFlags) error {
+	if fd >= len(l.conns) || l.conns[fd] == nil {
+		return nil
+	}
+	c := l.conns[fd]
+	failed := netpoll.IsErrorEvent(event, flags)
+	if c.interest&wantWrite != 0 && (failed || netpoll.IsWriteEvent(event)) {
+		c.writable()
+	}
+	if c.loop == l && c.interest&wantRead != 0 && (failed || netpoll.IsReadEvent(event)) {
+		c.readable()
+	}
+	l.settle()
+	if edgeTriggered && c.loop == l {
+		c.interest = 0
+		c.watch()
+	}
+	return nil
+}
+
+// settle does what handlers have asked for, until they ask for no more.
+func (l *Loop) settle() {
+	l.flush()
+	for i := 0; i < len(l.resumed); i++ {
+		if c := l.resumed[i]; c != nil {
+			l.resumed[i] = nil
+			c.resuming = false
+			c.serve()
+			l.flush()
+		}
+	}
+	l.resumed = l.resumed[:0]
+}
+
+func (l *Loop) flush() {
+	for i, c := range l.unflushed {
+		if c != nil {
+			l.unflushed[i] = nil
+			c.unflushed = false
+			c.Flush()
+		}
+	}
+	l.unflushed = l.unflushed[:0]
+}
+
+func (l *Loop) run(task Task) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			l.logPanic(fmt.Errorf("internal error: %v", cause))
+		}
+	}()
+	task.Run()
+}
+
+func (l *Loop) logPanic(err error) {
+	l.log.Error("recovered from a panic", "error", err, "stack", string(debug.Stack()))
+}
