@@ -260,11 +260,12 @@ func (a *Analyzer) endIdentifier(paren bool) {
 	t := s.prev.term
 	s.Effects |= t.named
 	s.mark(Taints, t.text == "pg_settings" && s.inUpdateTarget)
-	if paren {
-		s.Effects |= t.called
-		if t.text == "set_config" || t.text == "current_setting" {
-			a.openCall(t.text == "set_config")
-		}
+	qualified := s.beforePrev.key == "."
+	s.mark(t.called, paren || qualified) // x.f is another way to write f(x)
+	if paren && (t.text == "set_config" || t.text == "current_setting") {
+		a.openCall(t.text == "set_config")
+	} else {
+		s.mark(SeesSession, qualified && t.text == "current_setting")
 	}
 	if !a.gathering() {
 		return
