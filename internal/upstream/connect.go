@@ -133,7 +133,9 @@ func (s *Server) connectKind(ctx context.Context, req Request, kind string) (*Co
 			if req.Relay != nil && reached >= stageChallenged {
 				// The client will not answer twice, but its next login can
 				// start at the next host.
-				s.likely.Store(int32((i + 1) % len(s.hosts)))
+				if errors.Is(err, errWrongKind) {
+					s.likely.Store(int32((i + 1) % len(s.hosts)))
+				}
 				return nil, errors.Join(failures...)
 			}
 		}

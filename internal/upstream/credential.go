@@ -38,6 +38,9 @@ type Credential struct {
 	Trust Trust
 }
 
+// HasSecret reports whether c can answer any password request.
+func (c Credential) HasSecret() bool { return c != Credential{Trust: c.Trust} }
+
 // String keeps the secrets out of logs.
 func (Credential) String() string { return "(credential)" }
 

@@ -48,6 +48,9 @@ func (r *Reader) Peek() ([]byte, error) {
 	return r.unread, nil
 }
 
+// Buffered returns the number of unread bytes.
+func (r *Reader) Buffered() int { return len(r.unread) }
+
 // Rest consumes and returns the unread bytes, or nil, and frees the buffer.
 func (r *Reader) Rest() (rest []byte) {
 	if len(r.unread) > 0 {

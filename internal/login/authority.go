@@ -1,0 +1,185 @@
+package login
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/pgshunt/pgshunt/internal/config"
+	"github.com/pgshunt/pgshunt/internal/pgerr"
+	"github.com/pgshunt/pgshunt/internal/upstream"
+)
+
+const (
+	// proofLife is how long one real login speaks for others like it. It bounds
+	// the delay in noticing what the catalog does not show, such as a change to
+	// the server's pg_hba.conf.
+	proofLife = time.Second
+	// maxProofs bounds the memory that made-up user names can take.
+	maxProofs = 4096
+	// retryPause is the pause between tries at a server that is restarting.
+	retryPause = 100 * time.Millisecond
+)
+
+// authority asks one server about logins.
+type authority struct {
+	server *upstream.Server
+	cfg    *config.Config
+	// secrets reads roles with their passwords, and standings without.
+	secrets, standings *directory
+	// reached is set once the server has answered, after which its being down
+	// is more likely a restart than a wrong address.
+	reached atomic.Bool
+
+	mu     sync.Mutex
+	proofs map[claim]*proof
+}
+
+// claim is a login that a server may accept. With the stored secret in it, a
+// changed password makes a new claim.
+type claim struct {
+	user, database string
+	cred           upstream.Credential
+	stored         Secret
+}
+
+// proof is when a server last accepted a claim.
+type proof struct {
+	lock chan struct{} // a mutex that a context can interrupt
+	at   time.Time
+}
+
+func newAuthority(server *upstream.Server, cfg *config.Config, log *slog.Logger) *authority {
+	log = log.With("server", server.String())
+	return &authority{
+		server: server,
+		cfg:    cfg,
+		proofs: map[claim]*proof{},
+		secrets: newDirectory(roleQuery(cmp.Or(cfg.Auth.Query, defaultSecretQuery)), func(err error) {
+			log.Warn("the URL's user cannot look up passwords; logins use auth.users_file or are relayed", "err", err)
+		}),
+		standings: newDirectory(roleQuery(noSecretQuery), func(err error) {
+			log.Info("cannot keep a connection for checking roles; each login opens one", "err", err)
+		}),
+	}
+}
+
+func (a *authority) close() {
+	a.secrets.close()
+	a.standings.close()
+}
+
+// lookUp reads the client's role and secret as the URL's user. It returns nil
+// if there is no such user, or it may not.
+func (a *authority) lookUp(ctx context.Context, c *Client, patient bool) (r *role, err error) {
+	if !a.server.HasUser() || !a.cfg.Auth.Lookup {
+		return nil, nil
+	}
+	// Never the database that the client names: its owner could have put
+	// anything there for auth.query to call.
+	doors := []door{
+		{open: a.asOwn("postgres"), life: lookupLife},
+		{open: a.asOwn(a.server.Database("template1")), life: guestLife},
+	}
+	err = a.persist(ctx, patient, func() error {
+		r, err = a.secrets.find(ctx, doors, c.User, a.server.Database(c.Database))
+		return err
+	})
+	if errors.Is(err, errUnable) {
+		return nil, nil
+	}
+	return r, err
+}
+
+func (a *authority) asOwn(database string) func(context.Context) (*pgconn.PgConn, error) {
+	return func(ctx context.Context) (*pgconn.PgConn, error) {
+		return a.server.AnyDatabase().ConnectOwn(ctx, database)
+	}
+}
+
+// standing reads the client's role without its secret, which any user may do
+// for any other. It returns nil on failure, which leaves the matter to prove.
+func (a *authority) standing(ctx context.Context, c *Client, cred upstream.Credential) *role {
+	asClient := func(ctx context.Context) (*pgconn.PgConn, error) {
+		return a.server.AnyDatabase().ConnectAs(ctx, c.User, "postgres", cred)
+	}
+	doors := []door{{open: a.asOwn("postgres"), life: lookupLife}, {open: asClient, life: lookupLife}}
+	r, _ := a.standings.find(ctx, doors, c.User, a.server.Database(c.Database))
+	return r
+}
+
+// prove returns what the server says to a real login with cred. While the role
+// is known to be in good standing, one such login serves for proofLife.
+func (a *authority) prove(ctx context.Context, c *Client, cred upstream.Credential, r *role, patient bool) error {
+	login := func() error {
+		conn, err := a.server.Connect(ctx, upstream.Request{User: c.User, Database: c.Database, Credential: cred})
+		if err == nil {
+			conn.Close(ctx)
+		}
+		return err
+	}
+	if r == nil || !r.mayConnect {
+		return a.persist(ctx, patient, login)
+	}
+
+	p := a.proofOf(claim{user: c.User, database: c.Database, cred: cred, stored: r.secret})
+	select {
+	case p.lock <- struct{}{}:
+		defer func() { <-p.lock }()
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+	if time.Since(p.at) < proofLife {
+		return nil
+	}
+	err := a.persist(ctx, patient, login)
+	// The pool may hold every connection that the server allows. That is no
+	// reason to refuse a client that has been checked, or accepted before.
+	vetted := !p.at.IsZero() || cred.HasSecret()
+	if err != nil && (pgerr.Code(err) != pgerr.TooManyConnections || !vetted) {
+		p.at = time.Time{}
+		return err
+	}
+	p.at = time.Now()
+	return nil
+}
+
+func (a *authority) proofOf(c claim) *proof {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.proofs[c] == nil {
+		if len(a.proofs) >= maxProofs {
+			clear(a.proofs)
+		}
+		a.proofs[c] = &proof{lock: make(chan struct{}, 1)}
+	}
+	return a.proofs[c]
+}
+
+// persist calls try. If patient, it goes on through a restart or switchover for
+// as long as the pool's clients would wait.
+func (a *authority) persist(ctx context.Context, patient bool, try func() error) error {
+	deadline := time.Now().Add(a.cfg.Pool.WaitTimeout)
+	for {
+		err := try()
+		if !upstream.Transient(err) {
+			a.reached.Store(true)
+			return err
+		}
+		passing := a.reached.Load() || pgerr.Code(err) == pgerr.CannotConnectNow
+		if !patient || !passing || time.Now().After(deadline) {
+			return err
+		}
+		select {
+		case <-time.After(retryPause):
+		case <-ctx.Done():
+			return err
+		}
+	}
+}
