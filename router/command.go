@@ -2,6 +2,7 @@ package router
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 )
 
@@ -56,40 +57,43 @@ func (s *CommandSet) AddAll(other CommandSet) {
 // alone. The first words of several names, such as CREATE, stand for them all.
 func ParseCommands(name string) (CommandSet, error) {
 	var set CommandSet
-	words := strings.Fields(strings.ToUpper(name))
-	phrase := strings.Join(words, " ")
-	for c := Select; c < NumCommands; c++ {
-		if commandNames[c] == phrase {
-			var exact CommandSet
-			exact.Add(c)
-			return exact, nil
-		}
-		if strings.HasPrefix(commandNames[c], phrase+" ") {
-			set.Add(c)
-		}
-	}
-	if c, ok := synonyms[phrase]; ok {
+	phrase := strings.Join(strings.Fields(strings.ToUpper(name)), " ")
+	if i := slices.Index(commandNames[:], phrase); i >= int(Select) {
+		set.Add(Command(i))
+	} else if c, ok := synonyms[phrase]; ok {
 		set.Add(c)
+	} else {
+		for c := Select; c < NumCommands; c++ {
+			if strings.HasPrefix(commandNames[c], phrase+" ") {
+				set.Add(c)
+			}
+		}
 	}
 	if !set.IsEmpty() {
 		return set, nil
 	}
-	if c, ok := suggest(phrase); ok {
-		return set, fmt.Errorf("unknown command %q: did you mean %q?", name, c)
+	if meant := suggest(phrase); meant != "" {
+		return set, fmt.Errorf("unknown command %q: did you mean %q?", name, meant)
 	}
 	return set, fmt.Errorf("unknown command %q: expected leading keywords such as SELECT, CREATE TABLE or CREATE", name)
 }
 
-// suggest returns the command that phrase most likely was meant to name.
-func suggest(phrase string) (Command, bool) {
+// suggest returns the name that phrase was most likely meant to be, or "".
+func suggest(phrase string) (best string) {
+	if c := Scan([]byte(phrase)); c >= Select {
+		best = c.String()
+	}
 	const maxTypos = 2
-	best, least := Scan([]byte(phrase)), maxTypos+1
-	for c := Select; c < NumCommands; c++ {
-		if d := editDistance(phrase, commandNames[c]); d < least && d < len(phrase) {
-			best, least = c, d
+	least := min(maxTypos+1, len(phrase))
+	for _, name := range commandNames[Select:] {
+		verb, _, _ := strings.Cut(name, " ")
+		for _, candidate := range []string{name, verb} {
+			if d := editDistance(phrase, candidate); d < least {
+				best, least = candidate, d
+			}
 		}
 	}
-	return best, best >= Select
+	return best
 }
 
 func editDistance(a, b string) int {
