@@ -62,6 +62,11 @@ func NewGate(cfg *config.Config, log *slog.Logger) (*Gate, error) {
 	return g, nil
 }
 
+// String sums up what the Gate has loaded.
+func (g *Gate) String() string {
+	return fmt.Sprintf("users: %d; access rules: %d; TLS: %t", len(g.users), len(g.rules), g.tls != nil)
+}
+
 // Close closes the look-up connections. Logins under way still finish.
 func (g *Gate) Close() {
 	g.mu.Lock()

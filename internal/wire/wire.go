@@ -96,3 +96,6 @@ func (r *rereader) Read(p []byte) (int, error) {
 	}
 	return n, nil
 }
+
+// NetConn returns the connection underneath, as tls.Conn's method does.
+func (r *rereader) NetConn() net.Conn { return r.Conn }
