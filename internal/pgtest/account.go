@@ -16,13 +16,7 @@ type account struct {
 	credential *syscall.Credential // nil for the current user
 }
 
-// Unprivileged returns the credential for a program that refuses to run as
-// root: that of "nobody" for root, and nil for anyone else.
-func Unprivileged() (*syscall.Credential, error) {
-	a, err := serverAccount()
-	return a.credential, err
-}
-
+// serverAccount is "nobody" for root, and the current user for anyone else.
 func serverAccount() (account, error) {
 	if os.Geteuid() != 0 {
 		return account{}, nil

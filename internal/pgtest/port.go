@@ -19,6 +19,12 @@ const (
 
 var portsGiven sync.Map
 
+// FreeAddr returns host:port for a FreePort.
+func FreeAddr() (string, error) {
+	port, err := FreePort()
+	return net.JoinHostPort(Host, strconv.Itoa(port)), err
+}
+
 // FreePort returns a TCP port that is free on Host, and never the same twice.
 func FreePort() (port int, err error) {
 	for range portTries {

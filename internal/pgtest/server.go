@@ -22,6 +22,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"syscall"
 
 	"github.com/jackc/pgx/v5/pgconn"
 )
@@ -91,12 +92,10 @@ func start(ctx context.Context, opts Options, fill func(*Server, context.Context
 	if s.owner, err = serverAccount(); err != nil {
 		return nil, err
 	}
-	if s.Dir, err = os.MkdirTemp("", "pgtest-"); err != nil {
+	if s.janitor, err = startJanitor(syscall.SIGQUIT); err != nil {
 		return nil, err
 	}
-	if s.janitor, err = startJanitor(s.Dir); err != nil {
-		return nil, errors.Join(err, os.Remove(s.Dir))
-	}
+	s.Dir = s.janitor.dir
 	defer func() {
 		if err != nil {
 			err = errors.Join(fmt.Errorf("starting PostgreSQL: %w", err), s.Close())
@@ -235,15 +234,21 @@ func (s *Server) Promote(ctx context.Context) error {
 }
 
 // Log returns what the server has logged so far.
-func (s *Server) Log() string {
-	log, err := os.ReadFile(s.logPath())
+func (s *Server) Log() string { return readLog(s.Dir) }
+
+const logName = "log"
+
+func openLog(dir string) (*os.File, error) {
+	return os.OpenFile(filepath.Join(dir, logName), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+}
+
+func readLog(dir string) string {
+	log, err := os.ReadFile(filepath.Join(dir, logName))
 	if err != nil {
 		return err.Error()
 	}
 	return string(log)
 }
-
-func (s *Server) logPath() string { return filepath.Join(s.Dir, "log") }
 
 // run runs one of PostgreSQL's programs as the server's owner.
 func (s *Server) run(ctx context.Context, program string, args ...string) error {
