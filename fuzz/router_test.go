@@ -2,6 +2,7 @@ package fuzz
 
 import (
 	"bytes"
+	"math/rand/v2"
 	"reflect"
 	"slices"
 	"strings"
@@ -22,6 +23,10 @@ var sqlSeeds = []string{
 	"SET " + strings.Repeat("a.", 15) + "1,2",
 }
 
+// sqlFragments meet at the places where lexing rules conflict.
+var sqlFragments = strings.Split(`'|'|"|\|$|$$|$a$|$1|e|U&|n|x|0|0x|1|1e|_|.|,|, |-|--|/|*|/*|*/|+|=|@|::|;|(|)|[| | |`+
+	"\n|\x95|\xb1|select |set |begin |with |as |for |update |execute |set_config(|true|abcdefg", "|")
+
 // fuzzSQL runs check on SQL text in every dialect. n is for check's own use.
 func fuzzSQL(f *testing.F, check func(t *testing.T, sql []byte, d router.Dialect, n int)) {
 	f.Helper()
@@ -29,6 +34,14 @@ func fuzzSQL(f *testing.F, check func(t *testing.T, sql []byte, d router.Dialect
 		for dialect := range uint8(6) {
 			f.Add([]byte(sql), dialect, dialect*dialect)
 		}
+	}
+	rng := rand.New(rand.NewPCG(1, 2))
+	for range 100 {
+		var sql []byte
+		for range rng.IntN(24) {
+			sql = append(sql, sqlFragments[rng.IntN(len(sqlFragments))]...)
+		}
+		f.Add(sql, uint8(rng.IntN(6)), uint8(rng.IntN(4)))
 	}
 	f.Fuzz(func(t *testing.T, sql []byte, dialect, n uint8) {
 		check(t, sql, router.Dialect{BackslashEscapes: dialect%2 == 1, Encoding: router.Encoding(dialect / 2 % 3)}, 1+int(n))

@@ -9,10 +9,11 @@ const maxNames = 4096
 // Analyze reads the whole of sql. The result does not refer to sql.
 func Analyze(sql []byte, d Dialect) *Analysis {
 	var a Analyzer
-	for token := range Tokens(sql, d) {
+	var token Token
+	for l := NewLexer(sql, d); l.read(&token); {
 		// See no more than a stream would, so that the two always agree.
 		token.Text = token.Text[:min(len(token.Text), MaxStreamText)]
-		a.take(token)
+		a.take(&token)
 	}
 	return a.conclude()
 }
@@ -39,7 +40,6 @@ const (
 
 // A lexeme is what is remembered of a token.
 type lexeme struct {
-	kind Kind
 	// key is the punctuation, or the word if it is in the vocabulary and stands
 	// where it could be a keyword.
 	key  string
@@ -75,13 +75,15 @@ type statementState struct {
 func NewAnalyzer(d Dialect) *Analyzer { return &Analyzer{stream: NewStream(d)} }
 
 // Write takes the next chunk of the text.
-func (a *Analyzer) Write(chunk []byte) { a.stream.Write(chunk, a.take) }
+func (a *Analyzer) Write(chunk []byte) { a.stream.Write(chunk, a.emit) }
 
 // Finish ends the text and returns its analysis. The analyzer is then spent.
 func (a *Analyzer) Finish() *Analysis {
-	a.stream.Finish(a.take)
+	a.stream.Finish(a.emit)
 	return a.conclude()
 }
+
+func (a *Analyzer) emit(token Token) { a.take(&token) }
 
 func (a *Analyzer) conclude() *Analysis {
 	a.endStatement()
@@ -93,7 +95,7 @@ func (a *Analyzer) conclude() *Analysis {
 	return &result
 }
 
-func (a *Analyzer) take(token Token) {
+func (a *Analyzer) take(token *Token) {
 	s := &a.current
 	if token.Kind == Punct && token.Text[0] == ';' && s.depth == 0 && !s.inAtomicBody {
 		a.endStatement()
@@ -137,10 +139,10 @@ func (a *Analyzer) take(token Token) {
 	s.beforePrev, s.prev = s.prev, next
 }
 
-func (a *Analyzer) lexeme(token Token) lexeme {
-	x := lexeme{kind: token.Kind}
+func (a *Analyzer) lexeme(token *Token) lexeme {
+	var x lexeme
 	switch {
-	case token.IsIdent():
+	case token.Kind == Word || token.Kind == QuotedIdent:
 		a.name = token.appendName(a.name[:0])
 		x.term = lookUp(a.name)
 		x.unicode = token.Kind == QuotedIdent && token.Text[0] != '"'
@@ -156,14 +158,14 @@ func (a *Analyzer) lexeme(token Token) lexeme {
 }
 
 // matchCommand takes one step down the tree that Scan walks.
-func (s *statementState) matchCommand(token Token, x lexeme) {
+func (s *statementState) matchCommand(token *Token, x lexeme) {
 	if s.node == commandTree {
 		if x.key == "(" {
 			return
 		}
 		s.topDepth, s.inWithList = s.depth, x.key == "with"
 	}
-	if s.node = s.node.follow(token.Text); s.node == nil {
+	if s.node, _ = s.node.follow(token.Text, 0); s.node == nil {
 		return
 	}
 	if s.node.command != Unknown {
@@ -239,7 +241,7 @@ func (s *statementState) dataChange(verb string) {
 	s.sawQuery = true
 	s.inUpdateTarget = verb == "update" && !s.prev.is("for", "key")
 	if s.inWithList && s.depth == s.topDepth && !s.prev.is("with", "recursive", ",") {
-		s.inWithList, s.Command = false, commandTree.follow([]byte(verb)).command
+		s.inWithList, s.Command = false, Scan([]byte(verb))
 	}
 }
 
@@ -293,7 +295,7 @@ func (s *statementState) namesAliasOrType() bool {
 		s.inWithList && s.depth == s.topDepth
 }
 
-func (a *Analyzer) operator(token Token) {
+func (a *Analyzer) operator(token *Token) {
 	switch {
 	case !a.gathering():
 	case token.Is("!="):

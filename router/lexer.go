@@ -77,17 +77,22 @@ func Tokens(sql []byte, d Dialect) iter.Seq[Token] {
 }
 
 // Next returns the next token, or false at the end of the text.
-func (l *Lexer) Next() (Token, bool) {
+func (l *Lexer) Next() (token Token, ok bool) {
+	ok = l.read(&token)
+	return token, ok
+}
+
+// read is Next in place, which saves copying a token that is passed around.
+func (l *Lexer) read(t *Token) bool {
 	for (l.mode != between || l.open()) && l.advance() {
 		if l.kind != comment {
 			from, to := max(l.start-l.base, 0), max(l.end-l.base, 0)
-			return Token{
-				Kind: l.kind, Start: l.start, End: l.end, Text: l.src[from:to:to],
-				escapes: l.escapes, encoding: l.dialect.Encoding,
-			}, true
+			t.Kind, t.Start, t.End, t.Text = l.kind, l.start, l.end, l.src[from:to:to]
+			t.escapes, t.encoding = l.escapes, l.dialect.Encoding
+			return true
 		}
 	}
-	return Token{}, false
+	return false
 }
 
 // peek returns the byte n past the position, or zero past the end.

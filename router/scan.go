@@ -27,12 +27,7 @@ func Scan(sql []byte) Command {
 
 	command = Unknown
 	for node := commandTree; pos < len(sql); pos = skipBlank(sql, pos) {
-		start := pos
-		for pos < len(sql) && classes[sql[pos]]&wordPart != 0 {
-			pos++
-		}
-		pos = max(pos, start+1)
-		if node = node.follow(sql[start:pos]); node == nil {
+		if node, pos = node.follow(sql, pos); node == nil {
 			break
 		}
 		if node.command != Unknown {
@@ -45,20 +40,22 @@ func Scan(sql []byte) Command {
 	return command
 }
 
-// skipBlank returns the offset of the first token at or after pos.
+// skipBlank returns the offset of the first token at or after pos. It is kept
+// small enough to be inlined.
 func skipBlank(sql []byte, pos int) int {
-	for ; pos < len(sql); pos++ {
-		if c := sql[pos]; classes[c]&space == 0 {
-			if c == '-' || c == '/' {
-				return skipComments(sql, pos)
-			}
-			break
-		}
+	if pos < len(sql) && sql[pos] >= 'A' {
+		return pos
 	}
-	return pos
+	return skipSpaceAndComments(sql, pos)
 }
 
-func skipComments(sql []byte, pos int) int {
+func skipSpaceAndComments(sql []byte, pos int) int {
+	for pos < len(sql) && classes[sql[pos]]&space != 0 {
+		pos++
+	}
+	if pos == len(sql) || sql[pos] != '-' && sql[pos] != '/' {
+		return pos
+	}
 	l := Lexer{src: sql, pos: pos, limit: len(sql)}
 	for l.open() {
 		if l.kind != comment || !l.advance() || l.kind != comment {
@@ -79,29 +76,44 @@ type commandNode struct {
 }
 
 type commandEdge struct {
-	word string
-	to   *commandNode
+	// A text starts with the word's first eight bytes if its own, under mask,
+	// equal head. The mask leaves out the bit that gives a letter its case.
+	head, mask uint64
+	word       string
+	to         *commandNode
 }
 
-// follow returns the node that word leads to, or nil.
-func (n *commandNode) follow(word []byte) *commandNode {
-	for _, edge := range n.edges[word[0]%32] {
-		if equalFold(word, edge.word) {
-			return edge.to
+// follow returns the node that the token at pos leads to, or nil, and the offset
+// just past that token.
+func (n *commandNode) follow(sql []byte, pos int) (to *commandNode, end int) {
+	block := load64(sql, pos)
+	edges := n.edges[block%32]
+	for i := range edges {
+		edge := &edges[i]
+		end := pos + len(edge.word)
+		switch {
+		case block&edge.mask != edge.head, end > len(sql):
+		case end < len(sql) && classes[sql[end]]&classes[sql[pos]]&wordPart != 0: // a longer word
+		case len(edge.word) <= 8 || equalFold(sql[pos:end], edge.word):
+			return edge.to, end
 		}
 	}
-	return nil
+	return nil, pos
 }
 
 func (n *commandNode) link(word string, to *commandNode) {
+	edge := commandEdge{head: load64([]byte(word), 0), word: word, to: to}
+	for i, c := range []byte(word[:min(len(word), 8)]) {
+		edge.mask |= uint64(^(c ^ lower(c))) << (8 * i)
+	}
 	n.leaf = false
-	n.edges[word[0]%32] = append(n.edges[word[0]%32], commandEdge{word, to})
+	n.edges[word[0]%32] = append(n.edges[word[0]%32], edge)
 }
 
 // descend returns the node at the end of phrase, adding those it lacks.
 func (n *commandNode) descend(phrase string) *commandNode {
 	for word := range strings.FieldsSeq(phrase) {
-		next := n.follow([]byte(word))
+		next, _ := n.follow([]byte(word), 0)
 		if next == nil {
 			next = &commandNode{leaf: true}
 			n.link(word, next)

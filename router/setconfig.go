@@ -39,7 +39,7 @@ func (a *Analyzer) openCall(sets bool) {
 }
 
 // callArgument passes a token to the innermost open call.
-func (a *Analyzer) callArgument(token Token, x lexeme) {
+func (a *Analyzer) callArgument(token *Token, x lexeme) {
 	s := &a.current
 	call := &s.calls[len(s.calls)-1]
 	switch {
@@ -54,7 +54,7 @@ func (a *Analyzer) callArgument(token Token, x lexeme) {
 	}
 }
 
-func (arg *argument) add(token Token, x lexeme) {
+func (arg *argument) add(token *Token, x lexeme) {
 	arg.tokens++
 	switch {
 	case arg.tokens == 1 && token.Kind == String && len(token.Text) < MaxStreamText:

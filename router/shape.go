@@ -53,56 +53,96 @@ func (l *Lexer) skipLiteralRun() {
 		if start < len(src) && src[start] == ' ' {
 			start++
 		}
-		// Long lists are mostly of integers, and a comma settles where one ends.
-		pos := start
+		// Long lists are mostly of integers or parameters, and a comma settles
+		// where one ends.
+		digits := start
+		if digits < len(src) && src[digits] == '$' {
+			digits++
+		}
+		pos := digits
 		for pos < len(src) && src[pos]-'0' <= 9 {
 			pos++
 		}
-		if pos > start && pos < len(src) && src[pos] == ',' {
+		if pos > digits && pos < len(src) && src[pos] == ',' {
 			end = pos
 			continue
 		}
-		if l.pos = start; !l.open() || !l.advance() || !l.kind.isLiteral() {
+		if l.pos = start; !l.open() || l.kind == Word || !l.advance() || !l.kind.isLiteral() {
 			break
 		}
 		end = l.end
 	}
-	l.pos = end
+	l.pos, l.mode = end, between
 }
 
 // skipVerbatim returns the start of the first token at or after from that might
-// be a literal or a comment. It finds the bytes that could begin one, eight at a
-// time, and leaves the decision to the lexer.
+// be a literal or a comment, and leaves the decision to the lexer. It looks at
+// eight bytes at a time, and marks those of interest by their high bit.
 func skipVerbatim(sql []byte, from int) int {
-	quote := -1 // the start of the quoted identifier we are in
-	for block := from; block < len(sql); block += 8 {
-		for found := openers(load64(sql, block)); found != 0; found &= found - 1 {
-			i := block + bits.TrailingZeros64(found)/8
-			switch c := sql[i]; {
-			case quote >= 0:
-				if c == '"' {
-					quote = -1
+	// The parity of this word's bits is that of the double quotes so far, which
+	// is odd within a quoted identifier.
+	var quotes uint64
+	for pos := from; pos < len(sql); pos += 8 {
+		block := load64(sql, pos)
+		low, ascii := block&^highBits, highBits&^block
+		own := ascii & within(low, '"', '"')
+		found := ascii & (within(low, '$', '\'') | within(low, '-', '-') | within(low, '/', '9'))
+		if found != 0 {
+			// A digit that follows a letter, a digit or an underscore is in a name.
+			digits := within(low, '0', '9')
+			words := ascii & (digits | within(low|caseBits, 'a', 'z') | within(low, '_', '_'))
+			for found &^= digits & (words << 8); found != 0; found &= found - 1 {
+				if bits.OnesCount64(quotes^own&(found^(found-1)))%2 == 1 {
+					continue
 				}
-			case c == '"':
-				quote = i
-			case classes[c]&wordPart != 0: // a digit or a dollar
-				if i > from && sql[i-1] == '.' {
-					return i - 1
+				if start, ok := tokenStart(sql, from, pos+bits.TrailingZeros64(found)/8); ok {
+					return start
 				}
-				if i == from || classes[sql[i-1]]&wordPart == 0 {
-					return i
-				}
-			case c == '\'':
-				return prefixStart(sql, from, i)
-			case i+1 < len(sql) && (c == '-' && sql[i+1] == '-' || c == '/' && sql[i+1] == '*'):
-				return i
 			}
 		}
+		quotes ^= own
 	}
-	if quote >= 0 {
-		return quote
+	if bits.OnesCount64(quotes)%2 == 1 {
+		return unclosedIdent(sql, from)
 	}
 	return len(sql)
+}
+
+const (
+	eachByte = 0x0101010101010101
+	caseBits = 0x20 * eachByte
+	highBits = 0x80 * eachByte
+)
+
+// within sets the high bit of each seven-bit byte that is from first to last,
+// and leaves junk in the other bits. Adding 0x80-n to a byte carries into its
+// high bit if the byte is at least n.
+func within(block, first, last uint64) uint64 {
+	return (block + (highBits - first*eachByte)) ^ (block + (highBits - (last+1)*eachByte))
+}
+
+// unclosedIdent returns the start of the quoted identifier that ends the text.
+func unclosedIdent(sql []byte, from int) (start int) {
+	for token := range Tokens(sql[from:], Dialect{}) {
+		start = token.Start
+	}
+	return from + start
+}
+
+// tokenStart reports whether the byte at i may open a literal or a comment, and
+// where that starts.
+func tokenStart(sql []byte, from, i int) (start int, ok bool) {
+	switch c := sql[i]; {
+	case c == '\'':
+		return prefixStart(sql, from, i), true
+	case classes[c]&wordPart == 0:
+		return i, i+1 < len(sql) && (c == '-' && sql[i+1] == '-' || c == '/' && sql[i+1] == '*')
+	case i == from:
+		return i, true
+	case sql[i-1] == '.':
+		return i - 1, true
+	}
+	return i, classes[sql[i-1]]&wordPart == 0
 }
 
 // prefixStart backs up from a quote over what may be a prefix such as E or U&.
@@ -122,21 +162,8 @@ func load64(sql []byte, pos int) (block uint64) {
 	if pos+8 <= len(sql) {
 		return binary.LittleEndian.Uint64(sql[pos:])
 	}
-	for i, c := range sql[pos:] {
-		block |= uint64(c) << (8 * i)
+	for i := len(sql) - 1; i >= pos; i-- {
+		block = block<<8 | uint64(sql[i])
 	}
 	return block
-}
-
-// openers sets the high bit of each byte of block that is a digit or one of
-// " # $ % & ' - /. Adding 0x80-n to a seven-bit byte carries into its high bit
-// if it is at least n, and a byte is in a range if it passes an odd number of
-// the ranges' bounds.
-func openers(block uint64) uint64 {
-	const ones, highs = 0x0101010101010101, 0x8080808080808080
-	low := block &^ highs
-	odd := (low + (highs - '"'*ones)) ^ (low + (highs - '('*ones)) ^
-		(low + (highs - '-'*ones)) ^ (low + (highs - '.'*ones)) ^
-		(low + (highs - '/'*ones)) ^ (low + (highs - ':'*ones))
-	return odd &^ block & highs
 }

@@ -27,7 +27,7 @@ type item struct {
 
 // add keeps a token. Literals are kept as a shape keeps them, without their
 // values and as one for a list, so that reading a head goes by shape.
-func (h *head) add(token Token) {
+func (h *head) add(token *Token) {
 	n := len(h.items)
 	switch {
 	case h.cut:

@@ -15,6 +15,11 @@ func builtInUnsafe(name string, marked bool) bool {
 	case "pg_is_in_recovery", "inet_server_addr", "inet_server_port":
 		// These tell a client where its reads go, so must not alter that.
 		return false
+	case "pg_my_temp_schema", "pg_is_other_temp_schema":
+		// The router catches a direct call. Within information_schema's views
+		// they matter only to a client with temporary objects, which is pinned;
+		// and those views have names as common as "views" and "tables".
+		return false
 	case "current_setting":
 		// This depends on its argument, which the router and readTree judge.
 		return false

@@ -12,7 +12,7 @@ import (
 const currentSetting, currentSettingMissingOK = 2077, 3294
 
 // readOnlyBytes is how a node tree shows "read_only" within a text constant.
-var readOnlyBytes = []byte(strings.Trim(fmt.Sprint([]byte("read_only")), "[]"))
+var readOnlyBytes = []byte(strings.Trim(fmt.Sprintf("%d", []byte("read_only")), "[]"))
 
 // readTree notes what a stored query or expression (a pg_node_tree) uses. The
 // form is "{NODE :field value ...}". Spaces within names are escaped, and at
