@@ -30,6 +30,9 @@ type Config struct {
 	Admin  Admin  `yaml:"admin"`
 	Log    Log    `yaml:"log"`
 
+	// Sources is nil if the file has no such section.
+	Sources *Sources `yaml:"sources"`
+
 	// ProxyProtocolFrom lists the addresses that begin with a PROXY header.
 	ProxyProtocolFrom []Network `yaml:"proxy_protocol_from"`
 	// Instance is this process's id among its Peers, 1 to MaxInstance, or 0.

@@ -1,0 +1,73 @@
+package table
+
+import (
+	"context"
+	_ "embed"
+	"errors"
+	"fmt"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/pgshunt/pgshunt/internal/pgerr"
+	"github.com/pgshunt/pgshunt/router"
+)
+
+//go:embed describe.sql
+var describeSQL string
+
+// Published is a published table with what is known of its size.
+type Published struct {
+	Upstream
+	// Rows is the planner's estimate, or 0.
+	Rows int64 `json:"rows"`
+	// Readable reports whether the connection's user can read every row.
+	Readable bool `json:"readable"`
+}
+
+// Publication is the tables that a publication carries, by name.
+type Publication []Published
+
+// Find returns the table that old describes: the one of the same OID, or else
+// the one that has taken its name.
+func (p Publication) Find(old Upstream) (found Published, ok bool) {
+	for _, t := range p {
+		if t.OID == old.OID {
+			return t, true
+		}
+		if t.Table == old.Table && t.Schema == old.Schema {
+			found, ok = t, true
+		}
+	}
+	return found, ok
+}
+
+// Describe reads a publication's tables, or only those with the given OIDs. The
+// connection's search_path must be empty, so that names come with their schemas.
+func Describe(ctx context.Context, conn *pgx.Conn, publication string, only ...uint32) (Publication, error) {
+	rows, _ := conn.Query(ctx, describeSQL, publication, only)
+	return pgx.CollectRows(rows, pgx.RowTo[Published])
+}
+
+// CheckPublication fails unless the publication exists and carries every kind
+// of change, without which a copy would drift.
+func CheckPublication(ctx context.Context, conn *pgx.Conn, publication string) error {
+	var complete bool
+	err := conn.QueryRow(ctx, `SELECT pubinsert AND pubupdate AND pubdelete AND pubtruncate
+		FROM pg_publication WHERE pubname = $1`, publication).Scan(&complete)
+	name := router.QuoteIdent(publication)
+	switch {
+	case errors.Is(err, pgx.ErrNoRows):
+		return pgerr.New(pgerr.UndefinedObject, fmt.Sprintf("publication %s does not exist upstream", name),
+			fmt.Sprintf("Its name is case-sensitive. To make it, run there: CREATE PUBLICATION %s FOR ALL TABLES", name))
+	case err == nil && !complete:
+		return pgerr.New(pgerr.NotInPrerequisiteState, fmt.Sprintf("publication %s leaves out some kinds of change, so its tables would drift", name),
+			fmt.Sprintf("Run upstream: ALTER PUBLICATION %s SET (publish = 'insert, update, delete, truncate')", name))
+	}
+	return err
+}
+
+// MissingTypes returns those of the given types that a target does not have.
+func MissingTypes(ctx context.Context, target *pgx.Conn, types []string) ([]string, error) {
+	rows, _ := target.Query(ctx, `SELECT name FROM (SELECT DISTINCT unnest($1::text[])) AS t (name) WHERE to_regtype(name) IS NULL`, types)
+	return pgx.CollectRows(rows, pgx.RowTo[string])
+}
