@@ -54,7 +54,7 @@ func newRoot() *cobra.Command {
 		SilenceUsage:  true,
 	}
 	root.SetVersionTemplate("pgshunt {{.Version}}\n")
-	root.AddCommand(
+	root.AddCommand(newServe(),
 		newCheck(),
 		newVersion(),
 	)

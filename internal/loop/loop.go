@@ -36,6 +36,7 @@ type Loop struct {
 	// connections is noted here and done when it has returned.
 	unflushed []*Conn
 	resumed   []*Conn
+	deferred  []Task
 
 	runTask queue.Func
 	gate    gate
@@ -94,6 +95,10 @@ func (l *Loop) Call(f func()) bool {
 	return true
 }
 
+// Defer runs the task once the running handler has returned. Only the loop's
+// own goroutine may call it.
+func (l *Loop) Defer(task Task) { l.deferred = append(l.deferred, task) }
+
 // After posts the task once d has passed.
 func (l *Loop) After(d time.Duration, task Task) *time.Timer {
 	return time.AfterFunc(d, func() { l.Post(task) })
@@ -135,15 +140,23 @@ func (l *Loop) onEvent(fd int, event netpoll.IOEvent, flags netpoll.IOFlags) err
 // settle does what handlers have asked for, until they ask for no more.
 func (l *Loop) settle() {
 	l.flush()
-	for i := 0; i < len(l.resumed); i++ {
-		if c := l.resumed[i]; c != nil {
-			l.resumed[i] = nil
-			c.resuming = false
-			c.serve()
+	for len(l.deferred)+len(l.resumed) > 0 {
+		for i := 0; i < len(l.deferred); i++ {
+			l.run(l.deferred[i])
+			l.deferred[i] = nil
 			l.flush()
 		}
+		l.deferred = l.deferred[:0]
+		for i := 0; i < len(l.resumed); i++ {
+			if c := l.resumed[i]; c != nil {
+				l.resumed[i] = nil
+				c.resuming = false
+				c.serve()
+				l.flush()
+			}
+		}
+		l.resumed = l.resumed[:0]
 	}
-	l.resumed = l.resumed[:0]
 }
 
 func (l *Loop) flush() {

@@ -59,7 +59,7 @@ func (c *Conn) fill() int {
 	c.in.Commit(n)
 	switch {
 	case n == len(tail):
-		c.readSize = int32(min(4*c.in.Cap(), maxReadSize)) //nolint:gosec // bounded just here
+		c.readSize = int32(min(4*c.in.Cap(), maxReadSize))
 	case n > 0 && n < int(c.readSize)/16:
 		c.readSize -= c.readSize / 4
 	}

@@ -52,7 +52,7 @@ func Adopt(conn net.Conn, readAhead []byte) (*Conn, error) {
 	if err != nil {
 		return nil, fmt.Errorf("move the connection to an event loop: %w", err)
 	}
-	c.fd, h.adopted = int32(fd), c //nolint:gosec // descriptors are C ints
+	c.fd, h.adopted = int32(fd), c
 	_, _ = c.in.Write(readAhead)
 	return c, nil
 }
@@ -85,7 +85,7 @@ func (h *handover) Read(p []byte) (int, error) {
 		return 0, errWouldBlock
 	}
 	n, err := c.readSocket(p)
-	if c.budget -= int32(n); n < len(p) { //nolint:gosec // at most a TLS buffer
+	if c.budget -= int32(n); n < len(p) {
 		c.budget = 0 // the socket is empty: save the call that would say so
 	}
 	return n, err

@@ -1,0 +1,50 @@
+// Package app assembles the whole product from a configuration: the proxy,
+// and the handlers of the statements that it runs itself.
+package app
+
+import (
+	"context"
+	"log/slog"
+	"net"
+
+	"github.com/pgshunt/pgshunt/internal/config"
+	"github.com/pgshunt/pgshunt/internal/proxy"
+)
+
+// App is a running pgshunt.
+type App struct {
+	log   *slog.Logger
+	proxy *proxy.Proxy
+}
+
+// Start returns once the proxy is listening.
+func Start(cfg *config.Config, log *slog.Logger) (*App, error) {
+	a := &App{log: log}
+	rules, err := a.rules(cfg)
+	if err != nil {
+		return nil, err
+	}
+	if a.proxy, err = proxy.New(cfg, rules, log); err != nil {
+		return nil, err
+	}
+	return a, nil
+}
+
+func (a *App) rules(*config.Config) (proxy.Rules, error) {
+	return proxy.Rules{}, nil
+}
+
+// Addrs returns the addresses that clients connect to.
+func (a *App) Addrs() []net.Addr { return a.proxy.Addrs() }
+
+// Reload puts a new configuration into effect, or else leaves the old one running.
+func (a *App) Reload(cfg *config.Config) error {
+	rules, err := a.rules(cfg)
+	if err != nil {
+		return err
+	}
+	return a.proxy.Reload(cfg, rules)
+}
+
+// Shutdown drains clients until ctx ends, and then stops everything.
+func (a *App) Shutdown(ctx context.Context) error { return a.proxy.Shutdown(ctx) }

@@ -1,0 +1,409 @@
+package proxy
+
+import (
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/pgshunt/pgshunt/codec"
+	"github.com/pgshunt/pgshunt/internal/clock"
+	"github.com/pgshunt/pgshunt/internal/pgerr"
+	"github.com/pgshunt/pgshunt/internal/stats"
+)
+
+const (
+	// maxHeldReply is how much of a reply is held back in case it ends in an
+	// error that calls for another attempt.
+	maxHeldReply = 64 << 10
+	// writerBar keeps a read that turned out to write off guarded connections.
+	writerBar = time.Minute
+)
+
+// flight is a server connection carrying reads: one client's, or a share's
+// written back to back. Replies come in the order sent, each ending in ready.
+type flight struct {
+	backend *backend
+	// share is nil for a read that has the connection to itself.
+	share *share
+	// holder is the owner of a private connection.
+	holder   *session
+	launched time.Duration
+
+	slots fifo[slot]
+	// prepared is the clients whose statements are now ready to be bound.
+	prepared []*session
+
+	head head
+	// stalled is the shape that held up the connection, which then takes no more.
+	stalled *shape
+}
+
+// slot is one request on the wire.
+type slot struct {
+	// client is nil once the reply is no longer wanted.
+	client *session
+	shape  *shape
+	// preparing is set if the request only prepares the client's statement.
+	preparing *prepared
+}
+
+// head is the progress of the first slot's reply.
+type head struct {
+	since time.Duration
+	// first says that the server had nothing before it, so its time includes a round trip.
+	first bool
+	// held is how many bytes have been looked at and left unread.
+	held int
+	// sent is how many have gone to the client, after which there is no retry.
+	sent   int
+	parsed bool
+	// failed says that the reply is no good, and the request must be sent again.
+	failed bool
+}
+
+func (w *worker) newFlight(b *backend, sh *share) *flight {
+	f := w.flights.get()
+	*f = flight{backend: b, share: sh, slots: f.slots, prepared: f.prepared[:0], launched: clock.Now()}
+	f.head = head{since: f.launched, first: true}
+	b.flight = f
+	return f
+}
+
+// send writes a client's read, or else what prepares its statement. A
+// statement is bound only once its signature is known to be the client's.
+func (f *flight) send(s *session) {
+	b, r := f.backend, &s.read
+	request, next := s.conn.Unread()[:r.size], slot{client: s, shape: r.shape}
+	r.flight = f
+	if r.handle == nil {
+		b.conn.Forward(request)
+		b.unnamed = 0
+		f.slots.push(next)
+		return
+	}
+
+	p := b.statements.find(r.handle)
+	if p == nil && r.handle.settings != s.settings.Planning() {
+		r.handle.settings = s.settings.Planning()
+		p = b.statements.find(r.handle)
+	}
+	out := b.conn.Out()
+	if p != nil && p.serves(r.handle) {
+		h, _ := s.framer.Peek(request)
+		portal, name, rest, _ := codec.DecodeBindPrefix(request[codec.HeaderSize:])
+		out.B = appendBindNames(out.B, h, portal, name, p.name)
+		b.conn.Forward(rest)
+		f.slots.push(next)
+		return
+	}
+	r.handle.settings = s.settings.Planning()
+	next.preparing = b.addStatement(r.handle)
+	for _, stale := range b.statements.stale {
+		out.B = codec.AppendClose(out.B, codec.KindStatement, stale.name)
+	}
+	b.statements.stale = nil
+	out.B = append(appendParseName(out.B, next.preparing.name, r.handle.body), r.handle.body...)
+	out.B = codec.AppendSync(codec.AppendDescribe(out.B, codec.KindStatement, next.preparing.name))
+	f.slots.push(next)
+}
+
+// reader returns the client that the head's reply is for, or nil.
+func (f *flight) reader() *session {
+	if first := f.slots.first(); first.preparing == nil && !f.head.failed {
+		return first.client
+	}
+	return nil
+}
+
+// reply handles the next bytes from the server, with the results of OnData.
+func (f *flight) reply(in []byte) (used, want int) {
+	b := f.backend
+	if f.slots.empty() { // waiting for a cancel to be delivered
+		return b.reply(in)
+	}
+	if s := f.reader(); s != nil && f.head.sent > 0 && !s.accepts(b) {
+		return 0, 0
+	}
+	if b.framer.Remaining() > 0 {
+		return f.pass(in[:b.framer.Advance(len(in))]), 0
+	}
+	for {
+		rest := in[f.head.held:]
+		h, err := b.framer.Peek(rest)
+		if err != nil && !errors.Is(err, codec.ErrIncomplete) {
+			b.OnError(err)
+			return 0, 0
+		}
+		if err != nil || h.Size() > len(rest) {
+			return f.pause(in, h)
+		}
+		switch m := codec.Message(rest[:h.Size()]); h.Type {
+		case codec.TypeDataRow:
+		case codec.TypeReadyForQuery:
+			return f.finish(in[:f.head.held+len(m)]), 0
+		case codec.TypeParameterStatus:
+			// Not the client's: this is the guard giving way, or a server reload.
+			b.spent = true
+			f.head.failed = f.head.failed || (f.head.sent == 0 && b.guarded)
+			return f.pass(in[:f.head.held]) + len(m), 0
+		default:
+			if f.note(m); b.closed {
+				return 0, 0
+			}
+		}
+		f.head.held += h.Size()
+	}
+}
+
+// pause deals with a reply that has not all come: it is held back while it may
+// yet be replaced, and otherwise starts to flow. next is the message that has begun.
+func (f *flight) pause(in []byte, next codec.Header) (used, want int) {
+	b, need := f.backend, f.head.held+next.Size()
+	retryable := b.guarded || b.pool.node.isReplica()
+	if f.head.sent == 0 && f.reader() != nil {
+		if need <= maxHeldReply && (retryable || f.head.held == 0) {
+			return 0, need
+		}
+		f.stall()
+	}
+	used = f.head.held
+	if isBulk(next.Type) {
+		b.framer.Begin(next)
+		used += b.framer.Advance(len(in) - used)
+	}
+	if used == 0 {
+		return 0, need
+	}
+	return f.pass(in[:used]), 0
+}
+
+// pass sends on, or discards, the next part of the head's reply.
+func (f *flight) pass(part []byte) int {
+	if s := f.reader(); s != nil {
+		s.relay(f.backend, part)
+		f.head.sent += len(part)
+	}
+	f.head.held = 0
+	return len(part)
+}
+
+// note looks at a message of the head's reply other than a row or its end.
+func (f *flight) note(m codec.Message) {
+	first := f.slots.first()
+	switch m.Type() {
+	case codec.TypeParseComplete:
+		f.head.parsed = true
+	case codec.TypeParameterDescription, codec.TypeRowDescription, codec.TypeNoData:
+		if first.preparing != nil {
+			first.preparing.describe(m, nil)
+		}
+	case codec.TypeErrorResponse:
+		if err := pgerr.Parse(m.Body()); isFatal(err) {
+			f.backend.lost(err)
+		} else if f.worthRetrying(first, err.Code) {
+			f.head.failed = true
+		}
+	}
+}
+
+// worthRetrying reports whether an error may come from how the read was sent.
+func (f *flight) worthRetrying(first *slot, sqlstate string) bool {
+	b, s := f.backend, first.client
+	if first.preparing != nil {
+		b.statements.retire(first.preparing)
+		return true
+	}
+	if b.guarded && sqlstate == readOnlyTransaction {
+		first.shape.bar(clock.Now() + writerBar)
+	}
+	if s == nil || f.head.sent > 0 || sqlstate == pgerr.QueryCanceled {
+		return false
+	}
+	if h := s.read.handle; h != nil && (isStale(sqlstate) || sqlstate == pgerr.ProtocolViolation) {
+		// The ordinary path prepares again, and knows the statement's own name.
+		if p := b.statements.find(h); p != nil && isStale(sqlstate) {
+			b.statements.retire(p)
+		}
+		return true
+	}
+	return b.pool.node.isReplica() || (b.guarded && sqlstate == readOnlyTransaction)
+}
+
+// finish ends the head's reply, whose last part is given.
+func (f *flight) finish(last []byte) int {
+	b, now := f.backend, clock.Now()
+	f.pass(last)
+	done, progress := f.slots.pop(), f.head
+	f.head = head{since: now}
+	b.spent = b.spent || codec.TxStatus(last[len(last)-1]) != codec.TxIdle
+	f.unstall(now, now-progress.since)
+
+	switch s := done.client; {
+	case s == nil:
+	case progress.failed || (done.preparing != nil && (s.read.canceled || !done.preparing.serves(s.read.handle))):
+		s.retryRead(ordinary)
+	case done.preparing != nil:
+		f.prepared = append(f.prepared, s)
+	default:
+		cost := now - progress.since
+		if progress.first {
+			cost -= b.pool.node.roundTrip()
+		}
+		done.shape.record(cost, progress.sent)
+		if f.share != nil {
+			f.share.width.observe(now, now-s.read.started, b.pool.proxy)
+		}
+		s.finishRead(progress.parsed, now)
+	}
+	f.advance()
+	return len(last)
+}
+
+// advance sends the next batch once the last has been answered, or lands.
+func (f *flight) advance() {
+	b := f.backend
+	if !f.slots.empty() || b.cancels > 0 {
+		return
+	}
+	now := clock.Now()
+	f.head = head{since: now, first: true}
+	if f.share != nil && (f.stalled != nil || b.spent) {
+		f.share.requeue(f.takePrepared())
+	}
+	for _, s := range f.takePrepared() {
+		f.send(s)
+	}
+	if f.share != nil {
+		f.share.load(f, now)
+	}
+	if f.slots.empty() {
+		f.land()
+	} else {
+		b.conn.Flush() // ahead of the clients' replies, so that the server is not left idle
+	}
+}
+
+func (f *flight) takePrepared() []*session {
+	taken := f.prepared
+	f.prepared = f.prepared[:0]
+	return taken
+}
+
+// land ends the flight.
+func (f *flight) land() {
+	b, sh := f.backend, f.share
+	b.flight = nil
+	if f.holder != nil {
+		f.holder.putAway(b)
+	} else if !b.closed {
+		b.release()
+	}
+	if sh != nil {
+		sh.landed(f)
+	}
+	b.worker.flights.put(f)
+}
+
+// stall sends everyone behind the head elsewhere, and takes the flight out of
+// its share's service. Their replies here will be discarded.
+func (f *flight) stall() {
+	if f.share == nil || f.stalled != nil {
+		return
+	}
+	waiting := slices.Clone(f.takePrepared())
+	followers := f.slots.all()[1:]
+	for i := range followers {
+		if s := followers[i].client; s != nil {
+			waiting, followers[i].client = append(waiting, s), nil
+		}
+	}
+	f.stalled = f.slots.first().shape
+	f.stalled.stalls++
+	f.backend.pool.counters(f.backend.worker).Add(stats.Stalls, 1)
+	f.backend.pool.AddStalled(1)
+	f.share.requeue(waiting)
+	f.share.retire(f)
+}
+
+// unstall is for the end of any reply. A connection that has had to be left is
+// closed rather than drained if the stall was a long one, since the requests
+// behind may each take as long.
+func (f *flight) unstall(now, took time.Duration) {
+	if f.stalled == nil || took < longStall {
+		return
+	}
+	f.stalled.bar(now + min(barFactor*took, maxBar))
+	if !f.slots.empty() {
+		f.backend.spent = true
+		f.discardAll()
+	}
+}
+
+func (f *flight) discardAll() {
+	for !f.slots.empty() {
+		f.slots.pop()
+	}
+}
+
+// cancel stops a client's read. The server cancels whatever it is running, so
+// it is only asked to when nobody else's reply is wanted from it.
+func (f *flight) cancel(s *session, done func()) {
+	if !f.slots.empty() && f.slots.first().client == s {
+		f.stall()
+		s.read.canceled = true
+		f.backend.spent = f.backend.spent || f.slots.len() > 1
+		f.backend.cancel(done)
+		return
+	}
+	s.interrupt()
+	done()
+}
+
+// abandon says that a client no longer wants its reply.
+func (f *flight) abandon(s *session) {
+	f.prepared = slices.DeleteFunc(f.prepared, func(other *session) bool { return other == s })
+	slots := f.slots.all()
+	i := slices.IndexFunc(slots, func(sl slot) bool { return sl.client == s })
+	if i >= 0 {
+		slots[i].client = nil
+	}
+	if i == 0 && (f.share == nil || f.stalled != nil) {
+		f.abort()
+	}
+}
+
+// abort closes a connection whose replies nobody wants.
+func (f *flight) abort() {
+	f.backend.spent = true
+	f.backend.close()
+	f.discardAll()
+	f.land()
+}
+
+// crash handles the loss of the connection. Reads are safe to send again,
+// unless the client has had part of its reply, or the connection was its own:
+// then someone may have ended it on purpose.
+func (f *flight) crash(cause *pgconn.PgError) {
+	waiting, b := slices.Clone(f.takePrepared()), f.backend
+	if b.pool.node.isReplica() {
+		b.pool.node.shun(clock.Now())
+	}
+	for first := true; !f.slots.empty(); first = false {
+		s := f.slots.pop().client
+		own := first && (f.stalled != nil || f.share == nil) && !b.pool.node.isReplica()
+		switch {
+		case s == nil:
+		case first && (f.head.sent > 0 || own):
+			s.endRead()
+			s.fatal(cause)
+		default:
+			waiting = append(waiting, s)
+		}
+	}
+	for _, s := range waiting {
+		s.retryRead(ordinary)
+	}
+	f.land()
+}

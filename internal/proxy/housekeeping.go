@@ -1,0 +1,105 @@
+package proxy
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/pgshunt/pgshunt/internal/catalog"
+	"github.com/pgshunt/pgshunt/internal/clock"
+	"github.com/pgshunt/pgshunt/internal/loop"
+)
+
+const (
+	// tendInterval is the precision of the wait and idle timeouts.
+	tendInterval = 100 * time.Millisecond
+	// sweepInterval is that of the idle-in-transaction timeout, and how often
+	// what nobody uses any more is dropped.
+	sweepInterval = time.Second
+)
+
+// retiredGeneration is one that a reload has replaced.
+type retiredGeneration struct {
+	*generation
+	// unused says that it had no users at the last sweep either, which covers a
+	// goroutine that had loaded it and not yet counted itself.
+	unused bool
+}
+
+// keepHouse does the periodic work, until the proxy stops.
+func (p *Proxy) keepHouse() {
+	tend, sweep := time.NewTicker(tendInterval), time.NewTicker(sweepInterval)
+	defer tend.Stop()
+	defer sweep.Stop()
+	for {
+		select {
+		case <-p.ctx.Done():
+			return
+		case <-tend.C:
+			cfg, now := p.config(), clock.Now()
+			p.eachPool(nil, func(pool *connPool) { pool.tend(cfg, now) })
+		case <-sweep.C:
+			limit := p.config().Limits.IdleInTransaction
+			for _, w := range p.workers {
+				w.loop.Post(loop.Func(func() { w.sweep(limit) }))
+			}
+			p.sweep()
+		}
+	}
+}
+
+// sweep drops the profiles, pools, catalogs and generations that are out of use.
+func (p *Proxy) sweep() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	current := p.current.Load()
+	pools, catalogs := make(map[*connPool]bool), make(map[*catalog.Catalog]bool)
+	for key, pr := range p.profiles {
+		// A profile is kept while its connections last, so that a pool's
+		// counters and catalog survive between short-lived clients.
+		if pr.clients == 0 && (key.generation != current || pr.home.primary.connections.Load() == 0) {
+			delete(p.profiles, key)
+			continue
+		}
+		for _, t := range pr.targets {
+			catalogs[t.catalog] = true
+			for _, pool := range t.pools() {
+				pools[pool] = true
+			}
+		}
+	}
+	maps.DeleteFunc(p.pools, func(key poolKey, pool *connPool) bool {
+		if pools[pool] || pool.connections.Load() > 0 || pool.Counts().Dialing > 0 {
+			return false
+		}
+		return key.node.server != current.servers[key.node.server.name] || clock.Now()-pool.lastLogin > current.config.Pool.IdleTimeout
+	})
+	for _, s := range current.servers {
+		for database, c := range s.catalogs {
+			if !catalogs[c] {
+				delete(s.catalogs, database)
+				p.background.Go(c.Close)
+			}
+		}
+	}
+	for i := range p.retired {
+		old := &p.retired[i]
+		unused := old.users.Load() == 0
+		if unused && old.unused {
+			p.background.Go(old.close)
+			old.generation = nil
+		}
+		old.unused = unused
+	}
+	p.retired = slices.DeleteFunc(p.retired, func(old retiredGeneration) bool { return old.generation == nil })
+}
+
+// makeRoom closes the idle connections of the other pools on the same node, for one
+// that cannot open any more.
+func (p *Proxy) makeRoom(full *connPool) {
+	p.eachPool(full.node.server, func(other *connPool) {
+		if other != full && other.node == full.node {
+			other.reap(forever)
+		}
+	})
+}

@@ -1,0 +1,209 @@
+package proxy
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/pgshunt/pgshunt/internal/clock"
+	"github.com/pgshunt/pgshunt/internal/state"
+	"github.com/pgshunt/pgshunt/router"
+)
+
+// lease is what a client has done to a connection since it became active.
+type lease struct {
+	probe state.Probe
+	// reported is the connection's parameters when the lease began.
+	reported *state.Reported
+	// exposed is the client's statements that exist under their own names.
+	exposed []*handle
+	// fresh is the statement that the next message has waited for.
+	fresh *prepared
+	// bound is the command of the latest Bind, to time its Execute by.
+	bound router.Command
+
+	// strayed says that the settings may differ from the client's tracked ones.
+	strayed bool
+	wrote   bool
+	// changedCatalog and changedDefaults last until the change is committed.
+	changedCatalog, changedDefaults bool
+}
+
+func (s *session) beginLease(b *backend) {
+	b.client, b.lease = s, lease{reported: b.reported}
+	if b.sequenceOwner != 0 && b.sequenceOwner != s.id {
+		b.sequenceOwner = 0
+		b.sendQuery("DISCARD SEQUENCES", request{audience: vital})
+	}
+}
+
+// tracked is the effects that outlast a statement.
+const tracked = router.ChangesSettings | router.Listens | router.CreatesTemp | router.TakesAdvisoryLock |
+	router.HoldsCursor | router.Prepares | router.Releases | router.Taints | router.ReadsSequence
+
+// note records what a text that is about to run on b may do to the session.
+// It reports false, and has refused the message, if that would pass a limit.
+func (s *session) note(b *backend, sh *shape) bool {
+	if !s.profile.tracked {
+		return true
+	}
+	if sh.Effects&tracked != 0 && !s.noteState(b, sh) {
+		return false
+	}
+	if sh.mayWrite(s.targetOf(b)) {
+		s.noteWrite(b)
+	}
+	for i := range sh.Statements {
+		if st := &sh.Statements[i]; st.Command.IsDDL() {
+			s.noteDDL(b, st)
+		}
+	}
+	return true
+}
+
+func (s *session) noteWrite(b *backend) {
+	b.lease.wrote = true
+	if !b.private && b.pool.node.server.isPostgres() {
+		b.sequenceOwner, s.lastWriter = s.id, b
+	}
+}
+
+func (s *session) noteDDL(b *backend, st *router.Statement) {
+	if st.Effects&router.CreatesTemp == 0 {
+		b.lease.changedCatalog = true
+	}
+	switch st.Command {
+	case router.CreateDatabase, router.DropDatabase:
+		// Idle pooled connections would make either fail, and clients cannot see them.
+		s.worker.proxy.eachPool(b.pool.node.server, func(p *connPool) { p.reap(forever) })
+	case router.AlterDatabase, router.AlterRole, router.DropRole:
+		s.worker.proxy.eachPool(b.pool.node.server, func(p *connPool) { p.reap(forever) })
+		b.lease.changedDefaults = true
+	}
+}
+
+func (s *session) noteState(b *backend, sh *shape) bool {
+	cfg := s.worker.proxy.config()
+	pins := state.PinsOf(sh.Effects)
+	if pins != 0 && !b.countPin() {
+		return s.refuse(errPinLimit(pins, cfg.Pool.Pinned))
+	}
+	changes := sh.Effects&router.ChangesSettings != 0
+	if limit := cfg.Limits.SettingsPerClient; changes && s.settings.Len()+b.lease.probe.Settings() >= limit && s.addsSetting(sh) {
+		return s.refuse(errLimit("settings for one client", limit, "limits.settings_per_client"))
+	}
+	// The value was drawn in an earlier transaction, so the next may be too.
+	if sh.Effects&router.ReadsSequence != 0 && !b.lease.wrote && !b.private && b.countPin() {
+		b.pins |= state.Sequences
+	}
+	b.pins |= pins & state.Untracked
+	b.lease.strayed = b.lease.strayed || changes || pins&state.Untracked != 0
+	for i := range sh.Statements {
+		b.lease.probe.Note(&sh.Statements[i], s.settings, b.pins)
+	}
+	return true
+}
+
+func (s *session) addsSetting(sh *shape) bool {
+	return slices.ContainsFunc(sh.Statements, func(st router.Statement) bool {
+		return slices.ContainsFunc(st.Settings, func(c router.SettingChange) bool {
+			return !c.Reset && !c.Local && !s.settings.Has(c.Name)
+		})
+	})
+}
+
+// countPin reports whether the connection may become pinned.
+func (b *backend) countPin() bool {
+	if !b.private && !b.pinCounted {
+		b.pinCounted = b.pool.Pin()
+	}
+	return b.private || b.pinCounted
+}
+
+// committed publishes what a transaction that has just ended may have done.
+func (s *session) committed(b *backend) {
+	if b.lease.wrote {
+		s.lastWrite = clock.Now()
+	}
+	if t := s.targetOf(b); b.lease.changedCatalog && t.catalog != nil {
+		t.catalog.Invalidate()
+	}
+	if b.lease.changedDefaults {
+		s.worker.proxy.eachPool(b.pool.node.server, (*connPool).recycle)
+	}
+	if b.requests.len() <= 1 && !b.batch.open {
+		b.lease.changedCatalog, b.lease.changedDefaults = false, false
+	}
+}
+
+// settle moves the session on when the server has nothing left to answer. It
+// is the only place where a lease ends, which takes a connection at rest.
+func (s *session) settle() {
+	b := s.active
+	if b == nil || !b.requests.empty() || s.phase == intercepting || s.phase >= leaving {
+		return
+	}
+	if !s.profile.tracked || !b.atRest() || s.forwarding() {
+		if s.phase == draining {
+			s.resume()
+		}
+		return
+	}
+	s.phase = settling
+	if b.cancels > 0 || b.conceal(s) || s.probe(b) {
+		return
+	}
+	s.active = nil
+	s.forgetLargeUnnamed()
+	b.pool.node.addLoad(-1)
+	s.putAway(b)
+	s.resume()
+}
+
+// probe asks b what the lease has left behind, if it may have left anything.
+// It reports whether an answer is now awaited.
+func (s *session) probe(b *backend) bool {
+	if b.reported != b.lease.reported {
+		// A function may have changed a setting that the server reports.
+		for p := range b.reported.Since(b.lease.reported) {
+			b.lease.probe.Touch(p.Name)
+		}
+		b.lease.reported = b.reported
+	}
+	if !b.lease.probe.Due() {
+		return false
+	}
+	probe := b.lease.probe
+	b.lease.probe = state.Probe{}
+	b.query(probe.SQL(s.settings), func(result *capture) {
+		found, err := probe.Read(result.Rows, s.profile.user, s.startup, s.settings, b.pins)
+		// A search path that begins with the temporary schema creates objects there.
+		if result.err != nil || err != nil || strings.HasPrefix(found.Actual.SearchPath(), "pg_temp") {
+			b.countPin()
+			b.pins |= state.Untracked
+			return
+		}
+		b.settings, s.settings, b.pins = s.worker.intern(found.Actual), s.worker.intern(found.Wanted), found.Pins
+	})
+	return true
+}
+
+// completed follows a statement's completion with the same change to the
+// proxy's own picture. st is nil for a statement that the proxy injected.
+func (s *session) completed(b *backend, st *router.Statement, tag []byte) {
+	switch {
+	case st == nil:
+	case string(tag) == "DEALLOCATE":
+		delete(s.handles, st.Prepared)
+	case string(tag) == "DISCARD SEQUENCES":
+		b.pins &^= state.Sequences
+	case string(tag) == "DISCARD ALL":
+		b.pins &^= state.Sequences
+		for _, other := range s.held {
+			other.close()
+		}
+		s.held = nil
+		fallthrough
+	case string(tag) == "DEALLOCATE ALL":
+		s.handles, b.statements = nil, statementTable{serial: b.statements.serial}
+	}
+}

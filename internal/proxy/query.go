@@ -1,0 +1,202 @@
+package proxy
+
+import (
+	"bytes"
+	"strings"
+
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/pgshunt/pgshunt/codec"
+	"github.com/pgshunt/pgshunt/internal/clock"
+	"github.com/pgshunt/pgshunt/router"
+)
+
+const (
+	// maxWholeQuery is the largest Query that is read whole before it is sent
+	// on. A larger one is lexed as it streams through.
+	maxWholeQuery = 2<<20 - codec.HeaderSize
+	// commandPrefix is how much of a larger text its command is looked for in.
+	commandPrefix = 64 << 10
+)
+
+// query handles a Query, with the results of OnData.
+func (s *session) query(h codec.Header, in []byte) (used, want int) {
+	if h.BodyLen > maxWholeQuery {
+		if len(in) < commandPrefix {
+			return 0, commandPrefix
+		}
+		if command := router.Scan(in[codec.HeaderSize:commandPrefix]); s.streamable(command) {
+			return s.beginLarge(h, in, command), 0
+		}
+	}
+	if h.Size() > len(in) {
+		return 0, h.Size()
+	}
+	sql, err := codec.DecodeQuery(codec.Message(in[:h.Size()]).Body())
+	if err != nil {
+		s.refuse(errProtocol(err))
+		return 0, 0
+	}
+	if s.wholeQuery(sql, in, h.Size()) {
+		return h.Size(), 0
+	}
+	return 0, 0
+}
+
+func (s *session) inspectOnce(sql []byte) *shape {
+	if s.inspected == nil {
+		s.inspected = s.inspect(sql)
+	}
+	return s.inspected
+}
+
+// wholeQuery handles the Query in in[:size], and reports whether it is done with it.
+func (s *session) wholeQuery(sql, in []byte, size int) bool {
+	sh := s.inspectOnce(sql)
+	if claimed, ok := s.match(sh, sql); !ok {
+		return false
+	} else if claimed != nil {
+		s.startJob(sh, claimed, nil, size)
+		return false
+	}
+	if s.canDefer(sh) {
+		s.dropUnnamed()
+		s.deferBegin(sh)
+		s.sendReady()
+		return true
+	}
+	if size == len(in) && s.startRead(read{shape: sh, size: int32(size)}) {
+		return false
+	}
+	if !s.enter(sh) || !s.note(s.active, sh) {
+		return false
+	}
+
+	b := s.active
+	r := request{kind: codec.TypeQuery, command: sh.command, sent: clock.Now(), unnamed: true}
+	wait := b.batch.unsettled || sh.Effects&(router.CopiesIn|router.ChangesSettings) != 0
+	s.replaceUnnamed(nil)
+	if s.needsScript(sh) {
+		s.sendScript(sql, r)
+		wait = true
+	} else {
+		b.conn.Forward(in[:size])
+		b.expect(r)
+	}
+	if wait {
+		s.phase = draining
+	}
+	return true
+}
+
+// sendScript sends a Query that has to be followed statement by statement.
+func (s *session) sendScript(sql []byte, r request) {
+	b, sh := s.active, newShape(router.Analyze(sql, s.told.Dialect())) // for this text's own offsets
+	if s.expose(b, sh, muted) {
+		b.sendSync(request{audience: hidden})
+	}
+	var text string
+	text, r.script = s.newScript(sql, sh.Analysis)
+	if len(sh.Statements) == 1 && sh.command == router.Discard {
+		r.script.followUp = strings.Join(s.startup.AfterReset(&sh.Statements[0]), ";")
+	}
+	b.sendQuery(text, r)
+}
+
+// canDefer reports whether the text is a BEGIN that can wait for the statement
+// after it, which picks the server and saves a round trip.
+func (s *session) canDefer(sh *shape) bool {
+	return sh.begin != "" && s.active == nil && s.begin == nil
+}
+
+func (s *session) deferBegin(sh *shape) {
+	s.begin, s.status = sh, codec.TxOpen
+	tag := "BEGIN"
+	if sh.begin[0]|' ' == 's' {
+		tag = "START TRANSACTION"
+	}
+	out := s.conn.Out()
+	out.B = codec.AppendCommandComplete(out.B, tag)
+}
+
+func (s *session) functionCall(h codec.Header, in []byte) int {
+	if !s.enter(&bareShapes[router.Empty]) {
+		return 0
+	}
+	s.noteWrite(s.active)
+	s.active.expect(request{kind: codec.TypeFunctionCall})
+	return s.pass(h, in)
+}
+
+// largeQuery is a Query that is streaming through.
+type largeQuery struct {
+	analyzer *router.Analyzer
+	size     int
+	// skip is how much of the header is still to come.
+	skip int
+}
+
+// streamable reports whether a text that begins with this command can be sent
+// on before it has all been read.
+func (s *session) streamable(command router.Command) bool {
+	return command != router.Unknown && command != router.Empty && !s.worker.proxy.current.Load().wanted.Has(command) &&
+		(!command.FollowsClient() || len(s.profile.targets) == 1)
+}
+
+func (s *session) beginLarge(h codec.Header, in []byte, command router.Command) int {
+	if !s.drained() || !s.enter(&bareShapes[command]) {
+		return 0
+	}
+	s.replaceUnnamed(nil)
+	s.active.expect(request{kind: codec.TypeQuery, command: command, sent: clock.Now(), unnamed: true})
+	s.large = &largeQuery{router.NewAnalyzer(s.told.Dialect()), h.BodyLen, codec.HeaderSize}
+	s.framer.Begin(h)
+	s.dropping = false
+	return s.stream(in)
+}
+
+// streamLarge sends on a piece of a large Query. The server runs nothing
+// before the closing NUL, so that is held back until the text is known to be
+// acceptable, and replaced if it is not.
+func (s *session) streamLarge(piece []byte) {
+	q, b := s.large, s.active
+	text := piece[q.skip:]
+	q.skip = 0
+	if s.framer.Remaining() > 0 {
+		q.analyzer.Write(text)
+		b.conn.Forward(piece)
+		return
+	}
+	q.analyzer.Write(bytes.TrimSuffix(text, []byte{0}))
+	sh := newShape(q.analyzer.Finish())
+	s.large, s.phase = nil, draining
+
+	r := b.requests.last()
+	r.script = &script{refusal: s.checkLarge(sh, q.size)}
+	if r.script.refusal != nil {
+		b.conn.Forward(piece[:len(piece)-1])
+		_ = b.conn.Out().WriteByte('!')
+		return
+	}
+	for i := range sh.Statements {
+		r.script.steps = append(r.script.steps, &sh.Statements[i])
+	}
+	b.conn.Forward(piece)
+}
+
+// checkLarge notes a large Query's effects, or says why it must not run.
+func (s *session) checkLarge(sh *shape, size int) *pgconn.PgError {
+	t, err := s.route(sh)
+	here := s.targetOf(s.active)
+	switch {
+	case err != nil:
+		return err
+	case t != nil && t != here:
+		return errSpansServers(here, t)
+	case s.worker.proxy.current.Load().wants(sh):
+		return errTooLargeToRewrite(size)
+	case !s.note(s.active, sh):
+		err, s.refusal = s.refusal, nil
+	}
+	return err
+}

@@ -1,0 +1,180 @@
+package proxy
+
+import (
+	"time"
+
+	"github.com/pgshunt/pgshunt/codec"
+	"github.com/pgshunt/pgshunt/internal/clock"
+	"github.com/pgshunt/pgshunt/internal/stats"
+)
+
+// maxSharedRequest keeps a long statement from delaying those behind it.
+const maxSharedRequest = 32 << 10
+
+// fallback narrows where the next read may go, after a failed attempt.
+type fallback uint8
+
+const (
+	anywhere fallback = iota
+	primaryOnly
+	// ordinary makes it a statement like any other, on the primary.
+	ordinary
+)
+
+// read is a request that is whole, self-contained and only reads: one Query,
+// or one statement from Parse or Bind to Sync. It stays unread in the client's
+// ring until it has been answered, so it can be sent again, or elsewhere.
+type read struct {
+	// shape is nil when the session has no read under way.
+	shape *shape
+	// handle is set if it binds a named statement.
+	handle *handle
+	// size is that of the request, and parseSize of the Parse that begins it, if any.
+	size, parseSize int32
+	started         time.Duration
+	pool            *connPool
+	flight          *flight
+	// share is the one that the client used last, and queued whether it is waiting there.
+	share    *share
+	queued   bool
+	fallback fallback
+	// canceled keeps a read whose cancel has been sent from being tried again.
+	canceled bool
+}
+
+// endsAsRead reports whether in is exactly one Bind, Execute and Sync, with no
+// more than Describe and Flush between them. With unnamed, that is after a
+// Parse, whose statement must be the only one that they refer to.
+func endsAsRead(framer *codec.Framer, in []byte, unnamed bool) bool {
+	order := [...]codec.Type{codec.TypeBind, codec.TypeExecute, codec.TypeSync}
+	next := 0
+	for len(in) > 0 && next < len(order) {
+		m, err := framer.Next(in)
+		if err != nil {
+			return false
+		}
+		switch m.Type() {
+		case codec.TypeFlush:
+		case codec.TypeDescribe:
+			object, err := codec.DecodeDescribe(m.Body())
+			if err != nil || (object.Kind == codec.KindStatement && (!unnamed || len(object.Name) > 0)) {
+				return false
+			}
+		case order[next]:
+			if next == 0 && unnamed {
+				if _, statement, _, err := codec.DecodeBindPrefix(m.Body()); err != nil || len(statement) > 0 {
+					return false
+				}
+			}
+			next++
+		default:
+			return false
+		}
+		in = in[len(m):]
+	}
+	return len(in) == 0 && next == len(order)
+}
+
+// startRead sends the request in a flight, if it is a plain read from a client
+// that has nothing else going on. It reports whether it did.
+func (s *session) startRead(r read) bool {
+	if s.active != nil || s.begin != nil || len(s.portals) > 0 || s.read.fallback == ordinary || s.pinned() {
+		return false
+	}
+	t := s.profile.routes[r.shape.command]
+	if t == nil || !r.shape.plainRead(t) {
+		return false
+	}
+	r.started, r.share, r.fallback = clock.Now(), s.read.share, s.read.fallback
+	r.pool = s.readPool(t, r.started)
+	if !s.profile.pooled && r.pool == t.primary {
+		return false
+	}
+	s.read, s.phase = r, flying
+	r.pool.node.addLoad(1)
+	if sh := s.shareForRead(); sh != nil {
+		sh.submit(s)
+	} else {
+		s.readAlone()
+	}
+	return true
+}
+
+// shareForRead returns the share that admits the read, or nil.
+func (s *session) shareForRead() *share {
+	r := &s.read
+	if !s.profile.shared || r.size > maxSharedRequest || !r.shape.admitted(r.started) {
+		return nil
+	}
+	if r.share == nil || r.share.pool != r.pool || !r.share.settings.Equal(s.settings) || r.share.forgotten {
+		r.share = s.worker.shareFor(r.pool, s.settings)
+	}
+	return r.share
+}
+
+// readAlone gives the read a connection to itself.
+func (s *session) readAlone() {
+	b, c := s.obtain(need{pool: s.read.pool, settings: s.settings, since: s.read.started}, s)
+	if s.claim = c; b != nil {
+		s.flyAlone(b)
+	}
+}
+
+func (s *session) flyAlone(b *backend) {
+	f := s.worker.newFlight(b, nil)
+	if b.private {
+		f.holder = s
+	}
+	f.send(s)
+}
+
+// finishRead consumes a read that has been answered. parsed says whether its
+// Parse, if it had one, succeeded.
+func (s *session) finishRead(parsed bool, now time.Duration) {
+	r := &s.read
+	switch {
+	case parsed && r.parseSize > 0 && r.parseSize <= maxKeptUnnamed:
+		s.setUnnamed(s.newUnnamed(r.shape, s.conn.Unread()[codec.HeaderSize+1:r.parseSize]))
+	case r.handle == nil:
+		s.dropUnnamed()
+	}
+	counters := r.pool.counters(s.worker)
+	counters.Add(stats.Transactions, 1)
+	counters.Add(stats.Received, int(r.size))
+	r.pool.observe(s.worker, r.shape.command, now-r.started)
+
+	size := int(r.size)
+	s.endRead()
+	s.read.fallback, s.lastReady, s.inspected, s.phase = anywhere, now, nil, reading
+	s.conn.Skip(size)
+}
+
+// retryRead handles the request again, with fewer choices.
+func (s *session) retryRead(where fallback) {
+	s.read.pool.counters(s.worker).Add(stats.Retries, 1)
+	if s.read.canceled {
+		s.refuse(errCanceled)
+	}
+	s.endRead()
+	s.read.fallback = where
+	s.resume()
+}
+
+func (s *session) endRead() {
+	r := &s.read
+	if r.shape != nil {
+		r.pool.node.addLoad(-1)
+	}
+	r.shape, r.handle, r.flight, r.queued, r.canceled = nil, nil, nil, false, false
+}
+
+// abandonRead withdraws the read. If it has been sent, its reply is discarded.
+func (s *session) abandonRead() {
+	switch r := &s.read; {
+	case r.queued:
+		r.share.withdraw(s)
+	case r.flight != nil:
+		r.flight.abandon(s)
+	}
+	s.endRead()
+}

@@ -1,0 +1,221 @@
+package proxy
+
+import (
+	"slices"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/pgshunt/pgshunt/internal/clock"
+	"github.com/pgshunt/pgshunt/internal/state"
+	"github.com/pgshunt/pgshunt/internal/stats"
+)
+
+const (
+	// maxBatch bounds the reads in one write, and so the work that a stall wastes.
+	maxBatch = 64
+	// maxBatchBytes does the same for long statements.
+	maxBatchBytes = 128 << 10
+	// flightTime is how long a share keeps a connection before it goes back
+	// through the pool, where others may be waiting.
+	flightTime = 20 * time.Millisecond
+
+	// stallAfter is how long a read may hold up others. It is above the time
+	// slice that a busy machine may keep a server process waiting for.
+	stallAfter = 8 * time.Millisecond
+	stallCheck = 4 * time.Millisecond
+	// A stall of longStall or more bars its shape for barFactor times as long, up to maxBar.
+	longStall = 50 * time.Millisecond
+	barFactor = 10
+	maxBar    = 10 * time.Second
+)
+
+type shareKey struct {
+	pool     *connPool
+	settings uint64
+}
+
+// share is the queue for one loop's shared pipelines on one pool, for clients
+// with equal settings. Whenever a flight falls idle it takes all who wait.
+type share struct {
+	worker   *worker
+	pool     *connPool
+	settings *state.Settings
+
+	queue fifo[*session]
+	// flights is those in service, and claim the wait for one more.
+	flights []*flight
+	claim   *claim
+	width   width
+	// used says that the share has had a read since the last sweep, and
+	// forgotten that its worker has dropped it.
+	used, forgotten bool
+	dispatching     bool
+}
+
+// shareFor returns nil in the unlikely case that two settings have one hash.
+func (w *worker) shareFor(p *connPool, settings *state.Settings) *share {
+	key := shareKey{p, settings.Hash()}
+	sh := w.shares[key]
+	if sh == nil {
+		sh = &share{worker: w, pool: p, settings: settings, width: newWidth()}
+		w.shares[key] = sh
+	}
+	if !sh.settings.Equal(settings) {
+		return nil
+	}
+	return sh
+}
+
+// idle reports whether the share can be dropped, and notes that it has been.
+func (sh *share) idle() bool {
+	sh.forgotten = !sh.used && sh.queue.empty() && len(sh.flights) == 0 && sh.claim == nil
+	sh.used = false
+	return sh.forgotten
+}
+
+func (sh *share) submit(s *session) {
+	s.read.queued, sh.used = true, true
+	sh.queue.push(s)
+	sh.Run()
+}
+
+// requeue puts clients whose reads must be sent again at the front.
+func (sh *share) requeue(clients []*session) {
+	for _, s := range clients {
+		s.read.queued, s.read.flight = true, nil
+	}
+	sh.queue.pushFront(clients...)
+}
+
+func (sh *share) withdraw(s *session) { sh.queue.remove(slices.Index(sh.queue.all(), s)) }
+
+// Run launches flights while reads are waiting and the width allows.
+func (sh *share) Run() {
+	sh.dispatching = false
+	for !sh.queue.empty() && sh.claim == nil && len(sh.flights) < sh.width.limit {
+		n := need{pool: sh.pool, settings: sh.settings, guarded: true, since: (*sh.queue.first()).read.started}
+		var b *backend
+		if b, sh.claim = sh.worker.acquire(n, sh); b != nil {
+			sh.launch(b)
+		}
+	}
+	if !sh.queue.empty() {
+		sh.worker.watch.arm()
+	}
+}
+
+// runSoon is Run once the running handler has returned, by when a connection
+// that it released is back in the pool.
+func (sh *share) runSoon() {
+	if !sh.dispatching && !sh.queue.empty() {
+		sh.dispatching = true
+		sh.worker.loop.Defer(sh)
+	}
+}
+
+func (sh *share) launch(b *backend) {
+	f := sh.worker.newFlight(b, sh)
+	sh.flights = append(sh.flights, f)
+	if sh.load(f, f.launched); f.slots.empty() {
+		f.land()
+	}
+}
+
+// granted implements borrower.
+func (sh *share) granted(b *backend) {
+	sh.claim = nil
+	sh.launch(b)
+	sh.Run()
+}
+
+// denied implements borrower. The claim may be older than any read now
+// waiting, so each is left to wait out its own time.
+func (sh *share) denied(*pgconn.PgError) {
+	sh.claim = nil
+	for len(sh.flights) == 0 && !sh.queue.empty() {
+		s := sh.queue.pop()
+		s.read.queued = false
+		s.readAlone()
+	}
+}
+
+// load gives an idle flight the reads that are waiting.
+func (sh *share) load(f *flight, now time.Duration) {
+	if f.stalled != nil || f.backend.spent || len(sh.flights) > sh.width.limit || now-f.launched > flightTime {
+		return
+	}
+	before := f.slots.len()
+	for bytes := 0; !sh.queue.empty() && f.slots.len() < maxBatch && bytes < maxBatchBytes; {
+		s := sh.queue.pop()
+		s.read.queued = false
+		if s.read.shape.admitted(now) {
+			bytes += int(s.read.size)
+			f.send(s)
+		} else {
+			s.readAlone()
+		}
+	}
+	if sent := f.slots.len() - before; sent > 0 {
+		counters := sh.pool.counters(sh.worker)
+		counters.Add(stats.SharedReads, sent)
+		counters.Add(stats.SharedBatches, 1)
+	}
+	if f.slots.len() > 1 {
+		sh.worker.watch.arm()
+	}
+}
+
+// retire takes a flight out of service, which makes room for another.
+func (sh *share) retire(f *flight) {
+	sh.flights = slices.DeleteFunc(sh.flights, func(other *flight) bool { return other == f })
+	sh.runSoon()
+}
+
+func (sh *share) landed(f *flight) {
+	sh.retire(f)
+	if f.stalled != nil {
+		f.stalled.stalls--
+		sh.pool.AddStalled(-1)
+	}
+}
+
+// stallWatch is a loop's one timer for stalls. It runs only while some read is
+// waiting behind another.
+type stallWatch struct {
+	worker *worker
+	timer  *time.Timer
+	armed  bool
+}
+
+func (w *stallWatch) arm() {
+	switch {
+	case w.armed:
+	case w.timer == nil:
+		w.timer = w.worker.loop.After(stallCheck, w)
+	default:
+		w.timer.Reset(stallCheck)
+	}
+	w.armed = true
+}
+
+// Run implements loop.Task.
+func (w *stallWatch) Run() {
+	w.armed = false
+	now := clock.Now()
+	for _, sh := range w.worker.shares {
+		limit := stallAfter + 2*sh.pool.node.roundTrip()
+		for _, f := range slices.Backward(sh.flights) {
+			switch {
+			case f.slots.empty():
+			case now-f.head.since > limit:
+				if f.stall(); f.slots.first().client == nil {
+					f.backend.cancel(nil)
+					f.abort()
+				}
+			case f.slots.len() > 1 || !sh.queue.empty():
+				w.arm()
+			}
+		}
+	}
+}

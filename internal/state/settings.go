@@ -1,0 +1,162 @@
+// Package state holds what makes one session differ from another, and the SQL
+// that reads it from a server connection or puts it there. It does no I/O.
+package state
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/cespare/xxhash/v2"
+
+	"github.com/pgshunt/pgshunt/codec"
+	"github.com/pgshunt/pgshunt/router"
+)
+
+const (
+	role            = "role"
+	authorization   = "session_authorization"
+	applicationName = "application_name"
+)
+
+// Settings is an immutable set of run-time settings, with lower-case names and
+// values in the server's encoding.
+type Settings struct {
+	values   map[string]string
+	text     string
+	hash     uint64
+	planning *Settings
+}
+
+// NoSettings is the state of a new connection.
+var NoSettings = NewSettings(nil)
+
+// NewSettings returns the given settings. Of duplicates the last wins.
+func NewSettings(list []codec.Parameter) *Settings {
+	values := make(map[string]string, len(list))
+	for _, p := range list {
+		values[p.Name] = p.Value
+	}
+	return fromMap(values)
+}
+
+func fromMap(values map[string]string) *Settings {
+	s := &Settings{values: values}
+	var text strings.Builder
+	for _, name := range s.names() {
+		text.WriteString(name + "\x00" + values[name] + "\x00")
+	}
+	s.text, s.planning = text.String(), s
+	s.hash = xxhash.Sum64String(s.text)
+	if _, ok := values[applicationName]; ok {
+		rest := maps.Clone(values)
+		delete(rest, applicationName)
+		s.planning = fromMap(rest)
+	}
+	return s
+}
+
+// Hash is the same for Equal settings.
+func (s *Settings) Hash() uint64 { return s.hash }
+
+// Equal reports whether both hold the same names and values.
+func (s *Settings) Equal(other *Settings) bool {
+	return s == other || (s.hash == other.hash && s.text == other.text)
+}
+
+// Key is a string that only Equal settings share.
+func (s *Settings) Key() string { return s.text }
+
+// Len is the number of settings.
+func (s *Settings) Len() int { return len(s.values) }
+
+// Has reports whether a setting is among them.
+func (s *Settings) Has(name string) bool {
+	_, ok := s.values[name]
+	return ok
+}
+
+// SearchPath returns that setting, or "".
+func (s *Settings) SearchPath() string { return s.values["search_path"] }
+
+// ApplicationName returns that setting, or "".
+func (s *Settings) ApplicationName() string { return s.values[applicationName] }
+
+// Planning returns the settings that may change what a statement means: all
+// but application_name, which often differs between otherwise equal clients.
+func (s *Settings) Planning() *Settings { return s.planning }
+
+// names lists the settings in the order to apply them. The role goes last, as
+// it may lack the privilege to set the others.
+func (s *Settings) names() []string {
+	names := slices.Sorted(maps.Keys(s.values))
+	for _, last := range []string{authorization, role} {
+		if i := slices.Index(names, last); i >= 0 {
+			names = append(slices.Delete(names, i, i+1), last)
+		}
+	}
+	return names
+}
+
+// RestoreSQL returns one Query that takes a connection from any settings to
+// these, wholly or not at all. With guard, it leaves the connection read-only.
+func (s *Settings) RestoreSQL(guard bool) string {
+	statements := []string{"SET SESSION AUTHORIZATION DEFAULT", "RESET ROLE", "RESET ALL"}
+	for _, name := range s.names() {
+		statements = append(statements, s.setSQL(name, false))
+	}
+	if guard {
+		statements = append(statements, "SET default_transaction_read_only = on")
+	}
+	return strings.Join(statements, "; ")
+}
+
+// AfterReset returns the statements to run after st so that what it reset has
+// the value in s, a client's start-up settings, and not the server's default.
+func (s *Settings) AfterReset(st *router.Statement) (statements []string) {
+	for _, change := range st.Settings {
+		if !change.Reset {
+			continue
+		}
+		for _, name := range s.names() {
+			spared := st.Command != router.Discard && (name == role || name == authorization)
+			if name == change.Name || (change.Name == "" && !spared) {
+				statements = append(statements, s.setSQL(name, change.Local))
+			}
+		}
+	}
+	return statements
+}
+
+// setSQL prefers SET, which unlike a query does not fix the transaction's
+// snapshot. But SET would take a list of names for one quoted name.
+func (s *Settings) setSQL(name string, local bool) string {
+	value := literal(s.values[name])
+	switch {
+	case name == "search_path" || name == "temp_tablespaces" || !isPlainName(name):
+		return fmt.Sprintf("SELECT pg_catalog.set_config(%s, %s, %t)", literal(name), value, local)
+	case local:
+		return fmt.Sprintf(`SET LOCAL "%s" = %s`, name, value)
+	}
+	return fmt.Sprintf(`SET "%s" = %s`, name, value)
+}
+
+func isPlainName(name string) bool {
+	const maxIdentifier = 63
+	return len(name) <= maxIdentifier && strings.Trim(name, "abcdefghijklmnopqrstuvwxyz0123456789_.") == ""
+}
+
+// literal quotes bytes of the server's encoding as pure ASCII, which means the
+// same under every client_encoding and standard_conforming_strings.
+func literal(text string) string {
+	quoted := []byte("E'")
+	for _, c := range []byte(text) {
+		if c < ' ' || c > '~' || c == '\'' || c == '\\' {
+			quoted = fmt.Appendf(quoted, `\x%02x`, c)
+		} else {
+			quoted = append(quoted, c)
+		}
+	}
+	return string(append(quoted, '\''))
+}
