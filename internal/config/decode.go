@@ -25,13 +25,13 @@ type defaulter interface {
 // A struct's keys are its fields' yaml tags, in any letter case. An empty value
 // leaves the default, and a lone value stands for a list of one.
 func (p place) decode(v reflect.Value) {
-	if d, ok := v.Addr().Interface().(defaulter); ok {
+	if d, ok := reflect.TypeAssert[defaulter](v.Addr()); ok {
 		d.setDefaults()
 	}
 	if p.node == nil || p.node.ShortTag() == "!!null" {
 		return
 	}
-	_, isText := v.Addr().Interface().(encoding.TextUnmarshaler)
+	_, isText := reflect.TypeAssert[encoding.TextUnmarshaler](v.Addr())
 	switch kind := v.Kind(); {
 	case isText:
 		p.decodeScalar(v)

@@ -105,6 +105,11 @@ func syntaxMistake(err error, data []byte) Mistake {
 	m := Mistake{Message: "not valid YAML: " + parts[2]}
 	m.Line, _ = strconv.Atoi(parts[1]) // 0 if there is none
 	switch {
+	case bytes.HasPrefix(bytes.TrimSpace(data), []byte("```")):
+		m.Message += "; remove the ``` lines around it"
+	case bytes.Contains(data, []byte("\u00a0")):
+		before, _, _ := bytes.Cut(data, []byte("\u00a0"))
+		m.Message += fmt.Sprintf("; line %d has a no-break space, which YAML does not take for a space", 1+bytes.Count(before, []byte("\n")))
 	case strings.Contains(parts[2], "expected ','") && bytes.Contains(data, []byte("${")):
 		m.Message += "; inside [...] or {...}, put quotes around a value that holds ${NAME}"
 	case strings.Contains(parts[2], "cannot start any token") && bytes.Contains(data, []byte("\t")):

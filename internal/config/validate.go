@@ -157,17 +157,26 @@ func positive[T int | time.Duration](at place, value T) {
 }
 
 func (c *Config) validateLogin(at place) {
-	for _, file := range []*string{&c.TLS.Cert, &c.TLS.Key, &c.TLS.ClientCA, &c.Auth.UsersFile, &c.Auth.HBAFile} {
-		*file = at.path(*file)
-	}
+	tls, auth := at.key("tls"), at.key("auth")
+	c.TLS = TLS{Cert: tls.key("cert").file(c.TLS.Cert), Key: tls.key("key").file(c.TLS.Key), ClientCA: tls.key("client_ca").file(c.TLS.ClientCA)}
+	c.Auth.UsersFile, c.Auth.HBAFile = auth.key("users_file").file(c.Auth.UsersFile), auth.key("hba_file").file(c.Auth.HBAFile)
 	if c.TLS != (TLS{}) && (c.TLS.Cert == "" || c.TLS.Key == "") {
-		at.key("tls").errorf("expected both cert and key")
+		tls.errorf("expected both cert and key")
 	}
-	if query := at.key("auth").key("query"); c.Auth.Query != "" && !c.Auth.Lookup {
+	if query := auth.key("query"); c.Auth.Query != "" && !c.Auth.Lookup {
 		query.errorf("never used, as auth.lookup is false")
 	} else if c.Auth.Query != "" && !strings.Contains(c.Auth.Query, "$1") {
 		query.errorf("expected a query that takes the user's name as $1")
 	}
+}
+
+// file resolves the name of a file that guards logins. An empty one, as a
+// template with a blank variable leaves, must not quietly turn the guard off.
+func (p place) file(name string) string {
+	if p.node != nil && name == "" {
+		p.errorf("expected the name of a file")
+	}
+	return p.path(name)
 }
 
 func (c *Config) validatePeers(at place) {

@@ -22,10 +22,12 @@ func bothModes(t *testing.T, test func(t *testing.T, pooled bool)) {
 
 func TestEverySourceOfPasswords(t *testing.T) {
 	salted, hashed := newUser(t, "PASSWORD 'pw'"), newUser(t, "MD5 pw")
-	weak := newUser(t, "PASSWORD 'pw'")
-	server(t).MustExec(t, "postgres", `CREATE FUNCTION public.secret_of(name) RETURNS TABLE (u name, p text) SECURITY DEFINER
-		BEGIN ATOMIC SELECT usename, passwd FROM pg_shadow WHERE usename = $1; END`)
-	weakURL := server(t).URLAs(weak, "pw", "")
+	manual, err := os.ReadFile("../../docs/login.md")
+	must(t, err)
+	_, recipe, _ := strings.Cut(string(manual), "```sql")
+	recipe, _, _ = strings.Cut(recipe, "```")
+	server(t).MustExec(t, "postgres", "DROP SCHEMA IF EXISTS pgshunt CASCADE; DROP USER IF EXISTS pgshunt", recipe)
+	weakURL := server(t).URLAs("pgshunt", "change me", "")
 	for name, tt := range map[string]struct {
 		setup
 		want string
@@ -35,7 +37,7 @@ func TestEverySourceOfPasswords(t *testing.T) {
 		"URL's password bad": {setup{url: server(t).URLAs(pgtest.User, "bad", "")}, relayed},
 		"look-up off":        {setup{url: lookupURL(t), auth: "lookup: false"}, relayed},
 		"look-up":            {setup{url: lookupURL(t)}, checked},
-		"query":              {setup{url: weakURL, auth: "query: 'SELECT * FROM public.secret_of($1);'"}, checked},
+		"query":              {setup{url: weakURL, auth: "query: 'SELECT * FROM pgshunt.password_of($1);'"}, checked},
 		"plain file":         {setup{users: usersFile(salted, "pw", hashed, "pw")}, checked},
 		"hashed file":        {setup{users: usersFile(salted, storedPassword(t, salted), hashed, storedPassword(t, hashed))}, checked},
 		"file and look-up":   {setup{url: lookupURL(t), users: usersFile(salted, "pw")}, checked},
@@ -138,6 +140,14 @@ func TestFullPoolDoesNotKeepItsClientsOut(t *testing.T) {
 	user := newUser(t, "PASSWORD 'pw' CONNECTION LIMIT 1")
 	pgtest.Connect(t, server(t).URLAs(user, "pw", "postgres"))
 	start(t, setup{url: lookupURL(t), users: usersFile(user, "pw"), pooled: true}).expect(t, checked, user, "pw")
+}
+
+func TestCheckingARoleTakesNoneOfItsConnections(t *testing.T) {
+	user := newUser(t, "PASSWORD 'pw' CONNECTION LIMIT 1")
+	p := start(t, setup{users: usersFile(user, "pw"), pooled: true})
+	p.expect(t, checked, user, "pw")
+	pgtest.Connect(t, server(t).URLAs(user, "pw", "postgres"))
+	p.expect(t, "With a user in the server's URL", user, "pw")
 }
 
 func TestTrustInTheProxyDoesNotPassToClients(t *testing.T) {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"sync"
 	"sync/atomic"
@@ -103,13 +104,29 @@ func (a *authority) asOwn(database string) func(context.Context) (*pgconn.PgConn
 	}
 }
 
+// asClient borrows a client's login, unless that would use up one of a limited
+// number of connections, which its pool may need.
+func (a *authority) asClient(user string, cred upstream.Credential) func(context.Context) (*pgconn.PgConn, error) {
+	const unlimited = `SELECT FROM pg_catalog.pg_roles WHERE rolname OPERATOR(pg_catalog.=) SESSION_USER AND rolconnlimit OPERATOR(pg_catalog.<) 0`
+	return func(ctx context.Context) (*pgconn.PgConn, error) {
+		conn, err := a.server.AnyDatabase().ConnectAs(ctx, user, "postgres", cred)
+		if err != nil {
+			return nil, err
+		}
+		result := conn.ExecParams(ctx, unlimited, nil, nil, nil, nil).Read()
+		if result.Err == nil && result.CommandTag.RowsAffected() == 1 {
+			return conn, nil
+		}
+		// Unlike pgconn's Close, this waits until the server has the slot back.
+		(&upstream.Conn{Net: conn.Conn()}).Close(ctx)
+		return nil, cmp.Or(result.Err, fmt.Errorf("user %q has a connection limit", user))
+	}
+}
+
 // standing reads the client's role without its secret, which any user may do
 // for any other. It returns nil on failure, which leaves the matter to prove.
 func (a *authority) standing(ctx context.Context, c *Client, cred upstream.Credential) *role {
-	asClient := func(ctx context.Context) (*pgconn.PgConn, error) {
-		return a.server.AnyDatabase().ConnectAs(ctx, c.User, "postgres", cred)
-	}
-	doors := []door{{open: a.asOwn("postgres"), life: lookupLife}, {open: asClient, life: lookupLife}}
+	doors := []door{{open: a.asOwn("postgres"), life: lookupLife}, {open: a.asClient(c.User, cred), life: lookupLife}}
 	r, _ := a.standings.find(ctx, doors, c.User, a.server.Database(c.Database))
 	return r
 }
@@ -125,7 +142,11 @@ func (a *authority) prove(ctx context.Context, c *Client, cred upstream.Credenti
 		return err
 	}
 	if r == nil || !r.mayConnect {
-		return a.persist(ctx, patient, login)
+		err := a.persist(ctx, patient, login)
+		if r == nil && pgerr.Code(err) == pgerr.TooManyConnections {
+			pgerr.From(err, "").Hint = "pgshunt opens a connection to check each login. With a user in the server's URL it would not need to."
+		}
+		return err
 	}
 
 	p := a.proofOf(claim{user: c.User, database: c.Database, cred: cred, stored: r.secret})

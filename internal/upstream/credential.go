@@ -82,7 +82,7 @@ func (c Credential) scramKeys(user string, s scram.Salting) (scram.Keys, error) 
 func noPassword(user, method string) error {
 	return fmt.Errorf("%w: %w", ErrNoPassword, pgerr.New(pgerr.InvalidPassword,
 		fmt.Sprintf("the server asks user %q for a password (%s), and pgshunt has none that fits", user, method),
-		"Put the user's password in auth.users_file."))
+		"Put the user's password in auth.users_file, or in session mode let the server check it with auth.lookup: false."))
 }
 
 func untrusted(user string) error {
