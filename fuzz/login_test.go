@@ -60,7 +60,7 @@ func FuzzGreeting(f *testing.F) {
 				return "refused"
 			}
 			unread, _ := io.ReadAll(sends)
-			return fmt.Sprint(c.Addr, c.Cancel, c.User, c.Database, c.Minor, c.Settings, c.Fixed, append(c.Rest(), unread...))
+			return fmt.Sprint(c.Addr, c.Cancel, c.User, c.Database, c.Minor, c.Settings, c.Fixed, string(c.Rest())+string(unread))
 		}
 		// A client must wait for the answer to these, so there splitting matters.
 		if bytes.Contains(data, []byte("\x04\xd2\x16\x2f")) || bytes.Contains(data, []byte("\x04\xd2\x16\x30")) {
