@@ -55,7 +55,9 @@ func newRoot() *cobra.Command {
 	}
 	root.SetVersionTemplate("pgshunt {{.Version}}\n")
 	root.AddCommand(newServe(),
+		newCapture(),
 		newCheck(),
+		newTail(),
 		newVersion(),
 	)
 	return root
