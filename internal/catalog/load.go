@@ -29,7 +29,8 @@ type source struct {
 	// watch selects the rows whose change calls for running query again.
 	watch string
 	// query returns the OID, the name or NULL, whether the object is unsafe in
-	// itself, whether it needs a call, and what it uses in node-tree form.
+	// itself, whether it needs a call, what it uses in node-tree form and, for a
+	// function, whether it is opaque.
 	query string
 }
 
@@ -47,7 +48,9 @@ var sources = [...]source{
 			proargtypes[0] = 'internal'::regtype IS TRUE OR NOT (
 				pronargs > 0 AND pronargs - pronargdefaults <= 1 OR
 				proname::text IN (SELECT word FROM pg_get_keywords())),
-			proargdefaults
+			proargdefaults,
+			p.oid >= ` + strconv.Itoa(firstUserOID) + ` AND
+				prolang NOT IN (SELECT oid FROM pg_language WHERE lanname IN ('c', 'internal'))
 		FROM pg_proc p
 		WHERE prokind <> 'p' AND prorettype NOT IN ('trigger'::regtype, 'event_trigger'::regtype)`},
 	// An aggregate is always marked immutable, whatever it is made of.
@@ -139,6 +142,7 @@ func (s source) read(ctx context.Context, conn *pgconn.PgConn) ([]fact, error) {
 			name:      string(row[1]),
 			unsafe:    string(row[2]) == "t",
 			needsCall: string(row[3]) == "t",
+			opaque:    len(row) > 5 && string(row[5]) == "t",
 		}
 		if f.class == function && f.oid < firstUserOID && f.name != "" {
 			f.unsafe = builtInUnsafe(f.name, f.unsafe)

@@ -12,9 +12,7 @@ import (
 	"runtime/debug"
 	"time"
 
-	gneterrors "github.com/panjf2000/gnet/v2/pkg/errors"
 	"github.com/panjf2000/gnet/v2/pkg/netpoll"
-	"github.com/panjf2000/gnet/v2/pkg/queue"
 )
 
 // Task is work for a loop. Posting a pointer that implements it does not allocate.
@@ -38,8 +36,9 @@ type Loop struct {
 	resumed   []*Conn
 	deferred  []Task
 
-	runTask queue.Func
-	gate    gate
+	inbox   *inbox
+	stopped bool
+	pace    pace
 }
 
 // New returns a loop that is ready to Run.
@@ -48,41 +47,36 @@ func New(log *slog.Logger) (*Loop, error) {
 	if err != nil {
 		return nil, fmt.Errorf("open event loop: %w", err)
 	}
-	l := &Loop{poller: poller, log: log}
-	l.runTask = func(task any) error {
-		if task, ok := task.(Task); ok {
-			l.run(task)
-			l.settle()
-		}
-		return nil
+	inbox, err := newInbox(poller)
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("open event loop: %w", err), poller.Close())
 	}
-	return l, nil
+	return &Loop{poller: poller, log: log, inbox: inbox}, nil
 }
 
 // Run serves events until Stop, then closes every connection.
-func (l *Loop) Run() error {
-	err := l.poller.Polling(l.onEvent)
-	l.gate.shut()
+func (l *Loop) Run() (err error) {
+	onEvent := l.onEvent
+	for !l.stopped && err == nil {
+		if err = l.poller.Polling(onEvent); errors.Is(err, errLeavePolling) {
+			err = nil
+		}
+	}
+	l.inbox.close()
 	for _, c := range l.conns {
 		if c != nil {
 			c.release()
 		}
 	}
-	if errors.Is(err, gneterrors.ErrEngineShutdown) {
-		err = nil
-	}
 	return errors.Join(err, l.poller.Close())
 }
 
 // Stop ends Run after the tasks already posted. Any goroutine may call it.
-func (l *Loop) Stop() {
-	l.trigger(func(any) error { return gneterrors.ErrEngineShutdown }, nil)
-	l.gate.shut()
-}
+func (l *Loop) Stop() { l.inbox.put(Func(func() { l.stopped = true }), true) }
 
-// Post runs the task on the loop, after the current batch of events. Any
-// goroutine may call it. It reports false if the loop has stopped.
-func (l *Loop) Post(task Task) bool { return l.trigger(l.runTask, task) }
+// Post runs the task on the loop. Any goroutine may call it. It reports false
+// if the loop has been stopped.
+func (l *Loop) Post(task Task) bool { return l.inbox.put(task, false) }
 
 // Call runs f on the loop and waits for it. It reports false if the loop has
 // stopped. The loop's own goroutine must not call it.
@@ -104,25 +98,26 @@ func (l *Loop) After(d time.Duration, task Task) *time.Timer {
 	return time.AfterFunc(d, func() { l.Post(task) })
 }
 
-func (l *Loop) trigger(f queue.Func, task Task) bool {
-	if !l.gate.enter() {
-		return false
+func (l *Loop) onEvent(fd int, event netpoll.IOEvent, flags netpoll.IOFlags) error {
+	l.pace.begin()
+	if fd == l.inbox.wakeFD() {
+		for task := range l.inbox.take() {
+			l.run(task)
+			l.settle()
+		}
+	} else if fd < len(l.conns) && l.conns[fd] != nil {
+		l.conns[fd].onEvent(event, flags)
 	}
-	defer l.gate.leave()
-	if err := l.poller.Trigger(queue.HighPriority, f, task); err != nil {
-		l.log.Error("cannot wake the event loop", "error", err)
+	if l.pace.end() || l.stopped {
+		return errLeavePolling
 	}
-	return true
+	return nil
 }
 
 // onEvent takes an event only as a reason to try the socket. One that was
 // meant for an earlier owner of the descriptor therefore does no harm.
-func (l *Loop) onEvent(fd int, event netpoll.IOEvent, flags netpoll.IOFlags) error {
-	if fd >= len(l.conns) || l.conns[fd] == nil {
-		return nil
-	}
-	c := l.conns[fd]
-	failed := netpoll.IsErrorEvent(event, flags)
+func (c *Conn) onEvent(event netpoll.IOEvent, flags netpoll.IOFlags) {
+	l, failed := c.loop, netpoll.IsErrorEvent(event, flags)
 	if c.interest&wantWrite != 0 && (failed || netpoll.IsWriteEvent(event)) {
 		c.writable()
 	}
@@ -130,11 +125,10 @@ func (l *Loop) onEvent(fd int, event netpoll.IOEvent, flags netpoll.IOFlags) err
 		c.readable()
 	}
 	l.settle()
-	if edgeTriggered && c.loop == l {
+	if edgeTriggered && l.conns[c.fd] == c {
 		c.interest = 0
 		c.watch()
 	}
-	return nil
 }
 
 // settle does what handlers have asked for, until they ask for no more.

@@ -41,4 +41,7 @@ func (q *fifo[T]) pop() T {
 	return item
 }
 
+// truncate keeps the first n items.
+func (q *fifo[T]) truncate(n int) { q.items = slices.Delete(q.items, q.head+n, len(q.items)) }
+
 func (q *fifo[T]) remove(i int) { q.items = slices.Delete(q.items, q.head+i, q.head+i+1) }

@@ -10,7 +10,6 @@ import (
 	"github.com/pgshunt/pgshunt/codec"
 	"github.com/pgshunt/pgshunt/internal/clock"
 	"github.com/pgshunt/pgshunt/internal/pgerr"
-	"github.com/pgshunt/pgshunt/internal/stats"
 )
 
 const (
@@ -36,8 +35,12 @@ type flight struct {
 	prepared []*session
 
 	head head
-	// stalled is the shape that held up the connection, which then takes no more.
-	stalled *shape
+	// groupCost is the mean cost of the reads in the group being answered.
+	groupCost time.Duration
+	// stalled says that the flight has held up its reads, and takes no more.
+	// culprit is the shape that it is waiting for, if that is known.
+	stalled bool
+	culprit *shape
 }
 
 // slot is one request on the wire.
@@ -47,6 +50,11 @@ type slot struct {
 	shape  *shape
 	// preparing is set if the request only prepares the client's statement.
 	preparing *prepared
+	// group is the number of reads merged with this one, itself included, or 0.
+	// A group ends in a slot with no shape, for its Sync.
+	group int
+	// isQuery marks a Query that was merged as Parse, Bind and Execute.
+	isQuery bool
 }
 
 // head is the progress of the first slot's reply.
@@ -61,6 +69,8 @@ type head struct {
 	parsed bool
 	// failed says that the reply is no good, and the request must be sent again.
 	failed bool
+	// checks counts the times that the stall watch has found it unfinished.
+	checks int
 }
 
 func (w *worker) newFlight(b *backend, sh *share) *flight {
@@ -71,33 +81,50 @@ func (w *worker) newFlight(b *backend, sh *share) *flight {
 	return f
 }
 
-// send writes a client's read, or else what prepares its statement. A
-// statement is bound only once its signature is known to be the client's.
-func (f *flight) send(s *session) {
-	b, r := f.backend, &s.read
-	request, next := s.conn.Unread()[:r.size], slot{client: s, shape: r.shape}
-	r.flight = f
-	if r.handle == nil {
-		b.conn.Forward(request)
-		b.unnamed = 0
-		f.slots.push(next)
-		return
+// statement returns the named statement of a client's read, if the connection
+// has it. It is bound only once its signature is known to be the client's.
+func (f *flight) statement(s *session) *prepared {
+	table, h := &f.backend.statements, s.read.handle
+	p := table.find(h)
+	if p == nil && h.settings != s.settings.Planning() {
+		h.settings = s.settings.Planning()
+		p = table.find(h)
 	}
+	if p == nil || !p.serves(h) {
+		return nil
+	}
+	return p
+}
 
-	p := b.statements.find(r.handle)
-	if p == nil && r.handle.settings != s.settings.Planning() {
-		r.handle.settings = s.settings.Planning()
-		p = b.statements.find(r.handle)
-	}
-	out := b.conn.Out()
-	if p != nil && p.serves(r.handle) {
+// write sends a client's request, under p's name if that is not nil.
+func (f *flight) write(s *session, request []byte, p *prepared) {
+	b := f.backend
+	if p == nil {
+		b.unnamed = 0
+	} else {
 		h, _ := s.framer.Peek(request)
 		portal, name, rest, _ := codec.DecodeBindPrefix(request[codec.HeaderSize:])
-		out.B = appendBindNames(out.B, h, portal, name, p.name)
-		b.conn.Forward(rest)
+		out := b.conn.Out()
+		out.B, request = appendBindNames(out.B, h, portal, name, p.name), rest
+	}
+	b.conn.Forward(request)
+}
+
+// send writes a client's read as it is, or else what prepares its statement.
+func (f *flight) send(s *session) {
+	b, r := f.backend, &s.read
+	next := slot{client: s, shape: r.shape}
+	r.flight = f
+	var p *prepared
+	if r.handle != nil {
+		p = f.statement(s)
+	}
+	if r.handle == nil || p != nil {
+		f.write(s, s.conn.Unread()[:r.size], p)
 		f.slots.push(next)
 		return
 	}
+	out := b.conn.Out()
 	r.handle.settings = s.settings.Planning()
 	next.preparing = b.addStatement(r.handle)
 	for _, stale := range b.statements.stale {
@@ -122,6 +149,9 @@ func (f *flight) reply(in []byte) (used, want int) {
 	b := f.backend
 	if f.slots.empty() { // waiting for a cancel to be delivered
 		return b.reply(in)
+	}
+	if f.slots.first().group > 0 {
+		return f.mergedReply(in)
 	}
 	if s := f.reader(); s != nil && f.head.sent > 0 && !s.accepts(b) {
 		return 0, 0
@@ -215,6 +245,9 @@ func (f *flight) worthRetrying(first *slot, sqlstate string) bool {
 		b.statements.retire(first.preparing)
 		return true
 	}
+	if first.shape == nil {
+		return false
+	}
 	if b.guarded && sqlstate == readOnlyTransaction {
 		first.shape.bar(clock.Now() + writerBar)
 	}
@@ -238,7 +271,7 @@ func (f *flight) finish(last []byte) int {
 	done, progress := f.slots.pop(), f.head
 	f.head = head{since: now}
 	b.spent = b.spent || codec.TxStatus(last[len(last)-1]) != codec.TxIdle
-	f.unstall(now, now-progress.since)
+	f.acquit(now, now-progress.since)
 
 	switch s := done.client; {
 	case s == nil:
@@ -252,9 +285,6 @@ func (f *flight) finish(last []byte) int {
 			cost -= b.pool.node.roundTrip()
 		}
 		done.shape.record(cost, progress.sent)
-		if f.share != nil {
-			f.share.width.observe(now, now-s.read.started, b.pool.proxy)
-		}
 		s.finishRead(progress.parsed, now)
 	}
 	f.advance()
@@ -269,8 +299,8 @@ func (f *flight) advance() {
 	}
 	now := clock.Now()
 	f.head = head{since: now, first: true}
-	if f.share != nil && (f.stalled != nil || b.spent) {
-		f.share.requeue(f.takePrepared())
+	if f.share != nil && (f.stalled || b.spent) {
+		f.share.requeue(f.takePrepared()...)
 	}
 	for _, s := range f.takePrepared() {
 		f.send(s)
@@ -301,56 +331,18 @@ func (f *flight) land() {
 		b.release()
 	}
 	if sh != nil {
-		sh.landed(f)
+		sh.retire(f)
+	}
+	if f.stalled {
+		f.endStall()
 	}
 	b.worker.flights.put(f)
-}
-
-// stall sends everyone behind the head elsewhere, and takes the flight out of
-// its share's service. Their replies here will be discarded.
-func (f *flight) stall() {
-	if f.share == nil || f.stalled != nil {
-		return
-	}
-	waiting := slices.Clone(f.takePrepared())
-	followers := f.slots.all()[1:]
-	for i := range followers {
-		if s := followers[i].client; s != nil {
-			waiting, followers[i].client = append(waiting, s), nil
-		}
-	}
-	f.stalled = f.slots.first().shape
-	f.stalled.stalls++
-	f.backend.pool.counters(f.backend.worker).Add(stats.Stalls, 1)
-	f.backend.pool.AddStalled(1)
-	f.share.requeue(waiting)
-	f.share.retire(f)
-}
-
-// unstall is for the end of any reply. A connection that has had to be left is
-// closed rather than drained if the stall was a long one, since the requests
-// behind may each take as long.
-func (f *flight) unstall(now, took time.Duration) {
-	if f.stalled == nil || took < longStall {
-		return
-	}
-	f.stalled.bar(now + min(barFactor*took, maxBar))
-	if !f.slots.empty() {
-		f.backend.spent = true
-		f.discardAll()
-	}
-}
-
-func (f *flight) discardAll() {
-	for !f.slots.empty() {
-		f.slots.pop()
-	}
 }
 
 // cancel stops a client's read. The server cancels whatever it is running, so
 // it is only asked to when nobody else's reply is wanted from it.
 func (f *flight) cancel(s *session, done func()) {
-	if !f.slots.empty() && f.slots.first().client == s {
+	if !f.slots.empty() && f.slots.first().client == s && f.slots.first().group == 0 {
 		f.stall()
 		s.read.canceled = true
 		f.backend.spent = f.backend.spent || f.slots.len() > 1
@@ -369,7 +361,7 @@ func (f *flight) abandon(s *session) {
 	if i >= 0 {
 		slots[i].client = nil
 	}
-	if i == 0 && (f.share == nil || f.stalled != nil) {
+	if i == 0 && (f.share == nil || f.stalled) {
 		f.abort()
 	}
 }
@@ -378,7 +370,7 @@ func (f *flight) abandon(s *session) {
 func (f *flight) abort() {
 	f.backend.spent = true
 	f.backend.close()
-	f.discardAll()
+	f.slots.truncate(0)
 	f.land()
 }
 
@@ -392,7 +384,7 @@ func (f *flight) crash(cause *pgconn.PgError) {
 	}
 	for first := true; !f.slots.empty(); first = false {
 		s := f.slots.pop().client
-		own := first && (f.stalled != nil || f.share == nil) && !b.pool.node.isReplica()
+		own := first && (f.stalled || f.share == nil) && !b.pool.node.isReplica()
 		switch {
 		case s == nil:
 		case first && (f.head.sent > 0 || own):

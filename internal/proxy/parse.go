@@ -49,8 +49,8 @@ func (s *session) wholeParse(in []byte, size int) bool {
 	if claimed != nil || (s.canDefer(sh) && m.ParamOIDs.Len() == 0) {
 		return s.parseLocally(m.Name, body, sh, claimed)
 	}
-	if len(m.Name) == 0 && s.active == nil && endsAsRead(&s.framer, in[size:], true) &&
-		s.startRead(read{shape: sh, size: int32(len(in)), parseSize: int32(size)}) {
+	if len(m.Name) == 0 && s.active == nil &&
+		s.startRead(read{shape: sh, size: int32(len(in)), parseSize: int32(size), form: formOf(&s.framer, in[size:], true)}) {
 		return false
 	}
 	if !s.enter(sh) {

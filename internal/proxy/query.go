@@ -65,7 +65,7 @@ func (s *session) wholeQuery(sql, in []byte, size int) bool {
 		s.sendReady()
 		return true
 	}
-	if size == len(in) && s.startRead(read{shape: sh, size: int32(size)}) {
+	if size == len(in) && s.startRead(read{shape: sh, size: int32(size), form: mergeable}) {
 		return false
 	}
 	if !s.enter(sh) || !s.note(s.active, sh) {

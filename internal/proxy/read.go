@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"bytes"
 	"time"
 
 	"github.com/pgshunt/pgshunt/codec"
@@ -37,48 +38,74 @@ type read struct {
 	// share is the one that the client used last, and queued whether it is waiting there.
 	share    *share
 	queued   bool
+	form     readForm
 	fallback fallback
 	// canceled keeps a read whose cancel has been sent from being tried again.
 	canceled bool
 }
 
-// endsAsRead reports whether in is exactly one Bind, Execute and Sync, with no
-// more than Describe and Flush between them. With unnamed, that is after a
-// Parse, whose statement must be the only one that they refer to.
-func endsAsRead(framer *codec.Framer, in []byte, unnamed bool) bool {
+func (r *read) isQuery() bool { return r.handle == nil && r.parseSize == 0 }
+
+// readForm says how far a request's messages allow it to be shared.
+type readForm uint8
+
+const (
+	notARead readForm = iota
+	// selfContained needs a transaction of its own, as it names a portal.
+	selfContained
+	// mergeable touches nothing that an earlier read could have left.
+	mergeable
+)
+
+// formOf looks at a request from its Bind on. A read is exactly one Bind,
+// Execute and Sync, with no more than Describe and Flush between them. With
+// unnamed it follows a Parse, whose statement must be the only one it refers to.
+func formOf(framer *codec.Framer, in []byte, unnamed bool) readForm {
 	order := [...]codec.Type{codec.TypeBind, codec.TypeExecute, codec.TypeSync}
-	next := 0
+	form, next := mergeable, 0
 	for len(in) > 0 && next < len(order) {
 		m, err := framer.Next(in)
 		if err != nil {
-			return false
+			return notARead
 		}
+		var portal []byte
 		switch m.Type() {
 		case codec.TypeFlush:
 		case codec.TypeDescribe:
 			object, err := codec.DecodeDescribe(m.Body())
 			if err != nil || (object.Kind == codec.KindStatement && (!unnamed || len(object.Name) > 0)) {
-				return false
+				return notARead
+			}
+			if portal = object.Name; next > 1 || (next == 0 && object.Kind == codec.KindPortal) {
+				form = selfContained
 			}
 		case order[next]:
-			if next == 0 && unnamed {
-				if _, statement, _, err := codec.DecodeBindPrefix(m.Body()); err != nil || len(statement) > 0 {
-					return false
+			if m.Type() != codec.TypeSync {
+				var rest []byte
+				portal, rest, _ = bytes.Cut(m.Body(), []byte{0})
+				if m.Type() == codec.TypeBind && unnamed && !bytes.HasPrefix(rest, []byte{0}) {
+					return notARead
 				}
 			}
 			next++
 		default:
-			return false
+			return notARead
+		}
+		if len(portal) > 0 {
+			form = selfContained
 		}
 		in = in[len(m):]
 	}
-	return len(in) == 0 && next == len(order)
+	if len(in) > 0 || next < len(order) {
+		return notARead
+	}
+	return form
 }
 
 // startRead sends the request in a flight, if it is a plain read from a client
 // that has nothing else going on. It reports whether it did.
 func (s *session) startRead(r read) bool {
-	if s.active != nil || s.begin != nil || len(s.portals) > 0 || s.read.fallback == ordinary || s.pinned() {
+	if r.form == notARead || s.active != nil || s.begin != nil || len(s.portals) > 0 || s.read.fallback == ordinary || s.pinned() {
 		return false
 	}
 	t := s.profile.routes[r.shape.command]
@@ -142,6 +169,10 @@ func (s *session) finishRead(parsed bool, now time.Duration) {
 	counters.Add(stats.Transactions, 1)
 	counters.Add(stats.Received, int(r.size))
 	r.pool.observe(s.worker, r.shape.command, now-r.started)
+
+	if r.flight.share != nil {
+		r.share.width.observe(now, now-r.started)
+	}
 
 	size := int(r.size)
 	s.endRead()

@@ -2,7 +2,6 @@ package proxy
 
 import (
 	"bytes"
-	"time"
 
 	"github.com/cespare/xxhash/v2"
 
@@ -23,9 +22,9 @@ type shape struct {
 	key   string
 	owner *connPool
 
-	// safe is the verdict of the catalog snapshot that was last asked.
-	snapshot *catalog.Snapshot
-	safe     bool
+	// safe and inert are the verdicts of the catalog snapshot that was last asked.
+	snapshot    *catalog.Snapshot
+	safe, inert bool
 
 	// admission is the shape's record in shared pipelines.
 	admission
@@ -88,6 +87,7 @@ func (sh *shape) plainRead(t *target) bool {
 	}
 	if snapshot := t.catalog.Snapshot(); snapshot != sh.snapshot {
 		sh.snapshot, sh.safe = snapshot, snapshot != nil && snapshot.Safe(sh.Names)
+		sh.inert = sh.safe && snapshot.Inert(sh.Names)
 	}
 	return sh.safe
 }
@@ -105,38 +105,3 @@ func (sh *shape) mayWrite(t *target) bool {
 	}
 	return !sh.command.FollowsClient()
 }
-
-const (
-	// fastRead and smallReply bound what a read may cost those queued behind it.
-	fastRead   = time.Millisecond
-	smallReply = 32 << 10
-	// maxCredit is how many good runs are remembered.
-	maxCredit = 8
-)
-
-// admission decides from a shape's recent runs whether it may share a connection.
-type admission struct {
-	credit int8
-	// stalls counts the runs that are holding up a connection right now.
-	stalls      int32
-	barredUntil time.Duration
-}
-
-func (a *admission) admitted(now time.Duration) bool {
-	return a.credit > 0 && now >= a.barredUntil && a.stalls < 2
-}
-
-// record weighs one run. A single good one admits, since load only ever makes
-// a run look slower than it is.
-func (a *admission) record(cost time.Duration, replySize int) {
-	switch {
-	case replySize > smallReply:
-		a.credit = -maxCredit
-	case cost > fastRead:
-		a.credit = max(a.credit-2, min(a.credit, 0))
-	case a.credit < maxCredit:
-		a.credit++
-	}
-}
-
-func (a *admission) bar(until time.Duration) { a.barredUntil = max(a.barredUntil, until) }

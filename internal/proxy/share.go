@@ -6,7 +6,6 @@ import (
 
 	"github.com/jackc/pgx/v5/pgconn"
 
-	"github.com/pgshunt/pgshunt/internal/clock"
 	"github.com/pgshunt/pgshunt/internal/state"
 	"github.com/pgshunt/pgshunt/internal/stats"
 )
@@ -14,20 +13,12 @@ import (
 const (
 	// maxBatch bounds the reads in one write, and so the work that a stall wastes.
 	maxBatch = 64
-	// maxBatchBytes does the same for long statements.
-	maxBatchBytes = 128 << 10
+	// maxBatchCost does the same for the server's time, so that a batch that is
+	// going well is never taken for a stall.
+	maxBatchCost = 2 * time.Millisecond
 	// flightTime is how long a share keeps a connection before it goes back
 	// through the pool, where others may be waiting.
 	flightTime = 20 * time.Millisecond
-
-	// stallAfter is how long a read may hold up others. It is above the time
-	// slice that a busy machine may keep a server process waiting for.
-	stallAfter = 8 * time.Millisecond
-	stallCheck = 4 * time.Millisecond
-	// A stall of longStall or more bars its shape for barFactor times as long, up to maxBar.
-	longStall = 50 * time.Millisecond
-	barFactor = 10
-	maxBar    = 10 * time.Second
 )
 
 type shareKey struct {
@@ -47,6 +38,10 @@ type share struct {
 	flights []*flight
 	claim   *claim
 	width   width
+	// batch is scratch space for load.
+	batch []*session
+	// unmergedUntil follows a stall in a merged group, whose cause is unknown.
+	unmergedUntil time.Duration
 	// used says that the share has had a read since the last sweep, and
 	// forgotten that its worker has dropped it.
 	used, forgotten bool
@@ -81,11 +76,12 @@ func (sh *share) submit(s *session) {
 }
 
 // requeue puts clients whose reads must be sent again at the front.
-func (sh *share) requeue(clients []*session) {
+func (sh *share) requeue(clients ...*session) {
 	for _, s := range clients {
 		s.read.queued, s.read.flight = true, nil
 	}
 	sh.queue.pushFront(clients...)
+	sh.runSoon()
 }
 
 func (sh *share) withdraw(s *session) { sh.queue.remove(slices.Index(sh.queue.all(), s)) }
@@ -142,25 +138,34 @@ func (sh *share) denied(*pgconn.PgError) {
 
 // load gives an idle flight the reads that are waiting.
 func (sh *share) load(f *flight, now time.Duration) {
-	if f.stalled != nil || f.backend.spent || len(sh.flights) > sh.width.limit || now-f.launched > flightTime {
+	if f.stalled || f.backend.spent || len(sh.flights) > sh.width.limit || now-f.launched > flightTime {
 		return
 	}
-	before := f.slots.len()
-	for bytes := 0; !sh.queue.empty() && f.slots.len() < maxBatch && bytes < maxBatchBytes; {
+	// Statements that have just been prepared come first, and a group must lead.
+	merge := f.slots.empty() && now >= sh.unmergedUntil
+	batch, cost := sh.batch[:0], time.Duration(0)
+	for !sh.queue.empty() && len(batch) < maxBatch && cost < maxBatchCost {
 		s := sh.queue.pop()
 		s.read.queued = false
 		if s.read.shape.admitted(now) {
-			bytes += int(s.read.size)
-			f.send(s)
+			batch, cost = append(batch, s), cost+s.read.shape.cost
 		} else {
 			s.readAlone()
 		}
 	}
-	if sent := f.slots.len() - before; sent > 0 {
-		counters := sh.pool.counters(sh.worker)
-		counters.Add(stats.SharedReads, sent)
-		counters.Add(stats.SharedBatches, 1)
+	if sh.batch = batch; len(batch) == 0 {
+		return
 	}
+	counters := sh.pool.counters(sh.worker)
+	counters.Add(stats.SharedReads, len(batch))
+	counters.Add(stats.SharedBatches, 1)
+	if merge && len(batch) > 1 {
+		batch = f.sendMerged(batch, now)
+	}
+	for _, s := range batch {
+		f.send(s)
+	}
+	clear(sh.batch)
 	if f.slots.len() > 1 {
 		sh.worker.watch.arm()
 	}
@@ -170,52 +175,4 @@ func (sh *share) load(f *flight, now time.Duration) {
 func (sh *share) retire(f *flight) {
 	sh.flights = slices.DeleteFunc(sh.flights, func(other *flight) bool { return other == f })
 	sh.runSoon()
-}
-
-func (sh *share) landed(f *flight) {
-	sh.retire(f)
-	if f.stalled != nil {
-		f.stalled.stalls--
-		sh.pool.AddStalled(-1)
-	}
-}
-
-// stallWatch is a loop's one timer for stalls. It runs only while some read is
-// waiting behind another.
-type stallWatch struct {
-	worker *worker
-	timer  *time.Timer
-	armed  bool
-}
-
-func (w *stallWatch) arm() {
-	switch {
-	case w.armed:
-	case w.timer == nil:
-		w.timer = w.worker.loop.After(stallCheck, w)
-	default:
-		w.timer.Reset(stallCheck)
-	}
-	w.armed = true
-}
-
-// Run implements loop.Task.
-func (w *stallWatch) Run() {
-	w.armed = false
-	now := clock.Now()
-	for _, sh := range w.worker.shares {
-		limit := stallAfter + 2*sh.pool.node.roundTrip()
-		for _, f := range slices.Backward(sh.flights) {
-			switch {
-			case f.slots.empty():
-			case now-f.head.since > limit:
-				if f.stall(); f.slots.first().client == nil {
-					f.backend.cancel(nil)
-					f.abort()
-				}
-			case f.slots.len() > 1 || !sh.queue.empty():
-				w.arm()
-			}
-		}
-	}
 }

@@ -16,4 +16,4 @@ func newWidth() width {
 	return width{n}
 }
 
-func (w *width) observe(now, latency time.Duration, p *Proxy) {}
+func (w *width) observe(now, latency time.Duration) {}

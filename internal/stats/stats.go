@@ -86,6 +86,8 @@ const (
 	// the writes that carried them.
 	SharedReads
 	SharedBatches
+	// MergedReads counts the shared reads that also shared a transaction.
+	MergedReads
 	Stalls
 	// Retries counts reads that were run again on an ordinary connection.
 	Retries

@@ -1,0 +1,42 @@
+package proxy
+
+import "time"
+
+const (
+	// fastRead and smallReply bound what a read may cost those queued behind it.
+	fastRead   = time.Millisecond
+	smallReply = 32 << 10
+	// maxCredit is how many good runs are remembered.
+	maxCredit = 8
+)
+
+// admission decides from a shape's recent runs whether it may share a connection.
+type admission struct {
+	credit int8
+	// stalls counts the runs that are holding up a connection right now. One
+	// may be the scheduler's doing.
+	stalls int32
+	// cost is a moving average of the server's time.
+	cost                       time.Duration
+	barredUntil, unmergedUntil time.Duration
+}
+
+func (a *admission) admitted(now time.Duration) bool {
+	return a.credit > 0 && now >= a.barredUntil && a.stalls < 2
+}
+
+// record weighs one run. A single good one admits, since load only ever makes
+// a run look slower than it is.
+func (a *admission) record(cost time.Duration, replySize int) {
+	a.cost += (min(cost, 2*fastRead) - a.cost) / 16
+	switch {
+	case replySize > smallReply:
+		a.credit = -maxCredit
+	case cost > fastRead:
+		a.credit = max(a.credit-2, min(a.credit, 0))
+	case a.credit < maxCredit:
+		a.credit++
+	}
+}
+
+func (a *admission) bar(until time.Duration) { a.barredUntil = max(a.barredUntil, until) }

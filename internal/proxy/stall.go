@@ -1,0 +1,127 @@
+package proxy
+
+import (
+	"slices"
+	"time"
+
+	"github.com/pgshunt/pgshunt/internal/clock"
+	"github.com/pgshunt/pgshunt/internal/stats"
+)
+
+const (
+	// A read has stalled when stallChecks checks in a row, and more on a slow
+	// network, find it unanswered. That is longer than the time slice that a
+	// busy machine may keep a server process waiting for. Counting checks, not
+	// time, keeps a pause of the proxy itself from looking like a stall.
+	stallCheck  = 3 * time.Millisecond
+	stallChecks = 3
+
+	// A stall of longStall or more is real: it bars its shape for barFactor
+	// times as long, up to maxBar, and is cancelled if nobody wants the reply.
+	longStall = 50 * time.Millisecond
+	barFactor = 10
+	maxBar    = 10 * time.Second
+)
+
+// stall takes the flight out of its share's service and sends its reads
+// elsewhere, all but the one that is running if that is known. Their replies
+// here will be discarded.
+func (f *flight) stall() {
+	if f.share == nil || f.stalled {
+		return
+	}
+	b := f.backend
+	waiting := slices.Clone(f.takePrepared())
+	if f.slots.first().group > 0 {
+		// Until its Sync the server keeps a group's replies, and its locks.
+		waiting = append(waiting, f.takeGroup()...)
+		f.share.unmergedUntil = clock.Now() + longStall
+	}
+	followers := f.slots.all()[1:]
+	for i := range followers {
+		if s := followers[i].client; s != nil {
+			waiting, followers[i].client = append(waiting, s), nil
+		}
+	}
+	if f.stalled, f.culprit = true, f.slots.first().shape; f.culprit != nil {
+		f.culprit.stalls++
+	}
+	b.pool.counters(b.worker).Add(stats.Stalls, 1)
+	b.pool.AddStalled(1)
+	b.worker.watch.stalled = append(b.worker.watch.stalled, f)
+	b.worker.watch.arm()
+	f.share.retire(f)
+	f.share.requeue(waiting...)
+}
+
+// acquit is for the end of a reply that took the given time.
+func (f *flight) acquit(now, took time.Duration) {
+	if f.culprit == nil {
+		return
+	}
+	if took >= longStall {
+		f.culprit.bar(now + min(barFactor*took, maxBar))
+	}
+	f.culprit.stalls--
+	f.culprit = nil
+	f.backend.worker.watch.arm() // a discarded read may stall in its turn
+}
+
+func (f *flight) endStall() {
+	b, now := f.backend, clock.Now()
+	f.acquit(now, now-f.head.since)
+	b.pool.AddStalled(-1)
+	b.worker.watch.stalled = slices.DeleteFunc(b.worker.watch.stalled, func(other *flight) bool { return other == f })
+}
+
+// stallWatch is a loop's one timer for stalls. It runs only while some read is
+// waiting behind another, or a reply is being waited for only to discard it.
+type stallWatch struct {
+	worker  *worker
+	timer   *time.Timer
+	armed   bool
+	stalled []*flight
+}
+
+func (w *stallWatch) arm() {
+	switch {
+	case w.armed:
+	case w.timer == nil:
+		w.timer = w.worker.loop.After(stallCheck, w)
+	default:
+		w.timer.Reset(stallCheck)
+	}
+	w.armed = true
+}
+
+// Run implements loop.Task.
+func (w *stallWatch) Run() {
+	w.armed = false
+	for _, sh := range w.worker.shares {
+		limit := stallChecks + int(2*sh.pool.node.roundTrip()/stallCheck)
+		for _, f := range slices.Backward(sh.flights) {
+			if f.slots.empty() || (f.slots.len() == 1 && sh.queue.empty() && f.slots.first().client != nil) {
+				continue
+			}
+			if f.head.checks++; f.head.checks >= limit {
+				f.stall()
+			}
+			w.arm()
+		}
+	}
+
+	now := clock.Now()
+	for _, f := range slices.Backward(w.stalled) {
+		switch {
+		case f.slots.empty() || f.slots.first().client != nil:
+		case now-f.head.since < longStall+2*f.backend.pool.node.roundTrip():
+			w.arm()
+		default:
+			if f.slots.first().shape == nil {
+				f.share.unmergedUntil = now + unmergedTime
+			}
+			f.backend.cancel(nil)
+			f.abort()
+		}
+	}
+}
