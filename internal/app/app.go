@@ -15,6 +15,7 @@ import (
 type App struct {
 	log   *slog.Logger
 	proxy *proxy.Proxy
+	web   *web
 }
 
 // Start returns once the proxy is listening.
@@ -25,6 +26,9 @@ func Start(cfg *config.Config, log *slog.Logger) (*App, error) {
 		return nil, err
 	}
 	if a.proxy, err = proxy.New(cfg, rules, log); err != nil {
+		return nil, err
+	}
+	if err := a.serveAdmin(cfg); err != nil {
 		return nil, err
 	}
 	return a, nil
@@ -47,4 +51,7 @@ func (a *App) Reload(cfg *config.Config) error {
 }
 
 // Shutdown drains clients until ctx ends, and then stops everything.
-func (a *App) Shutdown(ctx context.Context) error { return a.proxy.Shutdown(ctx) }
+func (a *App) Shutdown(ctx context.Context) error {
+	defer a.web.close()
+	return a.proxy.Shutdown(ctx)
+}

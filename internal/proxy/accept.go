@@ -79,7 +79,9 @@ func (p *Proxy) serveLogin(conn net.Conn) {
 		err = p.admit(ctx, g, client)
 	}
 	if refusal, ok := errors.AsType[*pgconn.PgError](err); ok {
-		p.refusedLogins.Add(1)
+		p.mu.Lock()
+		p.refusals[refusal.Code]++
+		p.mu.Unlock()
 		p.log.Info("login refused", "client", client.Addr, "user", client.User, "database", client.Database, "error", err)
 		_, _ = client.Net.Write(pgerr.Append(nil, pgerr.WithSeverity(refusal, "FATAL")))
 	}

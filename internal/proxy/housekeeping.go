@@ -72,7 +72,11 @@ func (p *Proxy) sweep() {
 		if pools[pool] || pool.connections.Load() > 0 || pool.Counts().Dialing > 0 {
 			return false
 		}
-		return key.node.server != current.servers[key.node.server.name] || clock.Now()-pool.lastLogin > current.config.Pool.IdleTimeout
+		if key.node.server == current.servers[key.node.server.name] && clock.Now()-pool.lastLogin <= current.config.Pool.IdleTimeout {
+			return false
+		}
+		p.ledger.keep(pool)
+		return true
 	})
 	for _, s := range current.servers {
 		for database, c := range s.catalogs {

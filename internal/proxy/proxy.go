@@ -48,17 +48,19 @@ type Proxy struct {
 	workers    []*worker
 	turn       atomic.Uint32
 
-	lobby         lobby
-	clients       atomic.Int32
-	maxClients    int
-	refusedLogins atomic.Int64
-	keys          cancelKeys
+	lobby      lobby
+	clients    atomic.Int32
+	maxClients int
+	draining   atomic.Bool
+	keys       cancelKeys
 
 	mu       sync.Mutex
 	profiles map[profileKey]*profile
 	pools    map[poolKey]*connPool
 	retired  []retiredGeneration
 	paused   pauses
+	ledger   ledger
+	refusals map[string]int64 // by SQLSTATE
 }
 
 // New starts a proxy, which is listening when it returns.
@@ -67,6 +69,7 @@ func New(cfg *config.Config, rules Rules, log *slog.Logger) (_ *Proxy, err error
 		log: log, namePrefix: "pgshunt_" + strings.ToLower(rand.Text()[:6]),
 		keys:     cancelKeys{sessions: make(map[cancelKey]*session)},
 		profiles: make(map[profileKey]*profile), pools: make(map[poolKey]*connPool),
+		ledger: make(ledger), refusals: make(map[string]int64),
 	}
 	if err := p.budgetDescriptors(cfg); err != nil {
 		return nil, err
@@ -138,6 +141,12 @@ func (w *worker) run() {
 
 func (p *Proxy) config() *config.Config { return p.current.Load().config }
 
+// Config returns the configuration in effect.
+func (p *Proxy) Config() *config.Config { return p.config() }
+
+// Draining reports whether Shutdown has been called.
+func (p *Proxy) Draining() bool { return p.draining.Load() }
+
 func (p *Proxy) nextWorker() *worker { return p.workers[int(p.turn.Add(1)%uint32(len(p.workers)))] }
 
 // Addrs returns the addresses that the proxy is listening on.
@@ -152,6 +161,7 @@ func (p *Proxy) Addrs() []net.Addr {
 // Shutdown stops listening, and ends each client as soon as it is between
 // transactions. When ctx ends it cuts off the rest, and says how many.
 func (p *Proxy) Shutdown(ctx context.Context) (err error) {
+	p.draining.Store(true)
 	p.closeListeners()
 	for p.clients.Load() > 0 && ctx.Err() == nil {
 		p.eachSession(func(s *session) {

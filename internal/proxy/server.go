@@ -71,6 +71,8 @@ func (s *server) matches(cfg *config.Server) bool {
 		slices.EqualFunc(s.replicas, cfg.ReplicaURLs, func(n *node, url string) bool { return n.upstream.URL() == url })
 }
 
+func (s *server) nodes() []*node { return append([]*node{s.primary}, s.replicas...) }
+
 // isPostgres reports whether the server has PostgreSQL's catalog and commands.
 func (s *server) isPostgres() bool { return !s.preset }
 
