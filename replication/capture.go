@@ -55,20 +55,6 @@ func CaptureInstalled(ctx context.Context, conn *pgconn.PgConn) (bool, error) {
 	return err == nil && row[0] == "t", err
 }
 
-// signingKey returns the trigger's key, or "" if there is none. It looks for the
-// triggers first because only a superuser can have made those, whereas anyone
-// might own a function of this name.
-func signingKey(ctx context.Context, conn *pgconn.PgConn) (string, error) {
-	if installed, err := CaptureInstalled(ctx, conn); !installed {
-		return "", err
-	}
-	row, err := queryRow(ctx, conn, 1, "SELECT pgshunt_capture.signing_key()")
-	if err != nil {
-		return "", err
-	}
-	return row[0], nil
-}
-
 // captureRecord is the JSON in one of the trigger's messages.
 type captureRecord struct {
 	SchemaChange
@@ -78,12 +64,33 @@ type captureRecord struct {
 
 // keyring holds every signing key seen, since a slot may still hold messages from
 // before the trigger was reinstalled.
-type keyring []string
+type keyring struct {
+	keys []string
+	// asOf is a position before which no commit can have used a newer key.
+	asOf LSN
+}
 
-func (k *keyring) add(key string) {
-	if key != "" && !slices.Contains(*k, key) {
-		*k = append(*k, key)
+func (k *keyring) refresh(ctx context.Context, conn *Conn) error {
+	now, err := conn.IdentifySystem(ctx)
+	if err != nil {
+		return err
 	}
+	// Only a superuser can have made the triggers, but anyone might own a function of this name.
+	installed, err := CaptureInstalled(ctx, conn.pg)
+	if err != nil {
+		return err
+	}
+	if installed {
+		row, err := queryRow(ctx, conn.pg, 1, "SELECT pgshunt_capture.signing_key()")
+		if err != nil {
+			return err
+		}
+		if row[0] != "" && !slices.Contains(k.keys, row[0]) {
+			k.keys = append(k.keys, row[0])
+		}
+	}
+	k.asOf = now.LSN
+	return nil
 }
 
 // open returns the record in content if the trigger wrote it in transaction xid.
@@ -92,7 +99,7 @@ func (k *keyring) open(content []byte, xid uint32) *captureRecord {
 		return nil
 	}
 	signature, payload := content[:sha256.Size], content[sha256.Size:]
-	for _, key := range *k {
+	for _, key := range k.keys {
 		inner := sha256.Sum256(append([]byte(key), payload...))
 		outer := sha256.Sum256(append([]byte(key), inner[:]...))
 		var record captureRecord

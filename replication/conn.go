@@ -93,12 +93,10 @@ func PinSettings(ctx context.Context, conn *pgconn.PgConn) error {
 func (c *Conn) PgConn() *pgconn.PgConn { return c.pg }
 
 // Close ends the connection, and with it its temporary slots and exported snapshot.
-func (c *Conn) Close() error { return closeConn(c.pg) }
-
-func closeConn(pg *pgconn.PgConn) error {
+func (c *Conn) Close() error {
 	ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
 	defer cancel()
-	return pg.Close(ctx)
+	return c.pg.Close(ctx)
 }
 
 // IdentifySystem returns the server's identity, timeline and flushed position.
@@ -118,23 +116,27 @@ func (c *Conn) IdentifySystem(ctx context.Context) (Position, error) {
 // CheckHistory fails with [ErrDiverged] unless the server has been through p. It
 // cannot notice a restore that kept its timeline and has since passed p again.
 func (c *Conn) CheckHistory(ctx context.Context, p Position) error {
-	now, err := c.IdentifySystem(ctx)
-	if err != nil {
-		return err
+	_, err := c.checkHistory(ctx, p)
+	return err
+}
+
+func (c *Conn) checkHistory(ctx context.Context, p Position) (now Position, err error) {
+	if now, err = c.IdentifySystem(ctx); err != nil {
+		return Position{}, err
 	}
 	if p.SystemID != 0 && p.SystemID != now.SystemID {
-		return diverged("its system identifier is %d, not %d", now.SystemID, p.SystemID)
+		return now, diverged("its system identifier is %d, not %d", now.SystemID, p.SystemID)
 	}
 	end := now.LSN
 	if p.Timeline != 0 && p.Timeline != now.Timeline {
 		if end, err = c.timelineEnd(ctx, p.Timeline, now.Timeline); err != nil {
-			return err
+			return now, err
 		}
 	}
 	if p.LSN > end {
-		return diverged("we are at %v, and it got only as far as %v", p.LSN, end)
+		return now, diverged("we are at %v, and it got only as far as %v", p.LSN, end)
 	}
-	return nil
+	return now, nil
 }
 
 // timelineEnd returns where the current timeline's history left an earlier one.

@@ -38,10 +38,10 @@ const (
 // dispatcher turns pgoutput messages into handler calls. It knows no sockets, and
 // keeps its place across connections.
 type dispatcher struct {
-	handler  Handler
-	opts     *Options
-	progress *progress
-	fetchKey func(context.Context) (string, error)
+	handler     Handler
+	opts        *Options
+	progress    *progress
+	refreshKeys func(context.Context) error
 
 	server    Position
 	binary    bool
@@ -56,7 +56,6 @@ type dispatcher struct {
 	// seq counts the transaction's events on this connection. Those up to
 	// resumeAfter were dealt with on an earlier one.
 	seq, resumeAfter uint64
-	keyFetchedAt     LSN
 	change           Change
 }
 
@@ -66,9 +65,9 @@ type relation struct {
 	announced bool
 }
 
-func newDispatcher(h Handler, opts *Options, p *progress, fetchKey func(context.Context) (string, error)) dispatcher {
+func newDispatcher(h Handler, opts *Options, p *progress, refreshKeys func(context.Context) error) dispatcher {
 	return dispatcher{
-		handler: h, opts: opts, progress: p, fetchKey: fetchKey,
+		handler: h, opts: opts, progress: p, refreshKeys: refreshKeys,
 		binary:    opts.Format != FormatText,
 		published: map[uint32]bool{},
 		relations: map[uint32]*relation{},
@@ -87,13 +86,16 @@ func (d *dispatcher) position() Position {
 	return p
 }
 
-func (d *dispatcher) textOnDemand() bool { return d.binary && d.opts.Format == FormatAuto }
-
-func (d *dispatcher) decodesBinary(t *Table) bool {
-	return !slices.ContainsFunc(t.Columns, func(c Column) bool {
+// fallBackToText gives up binary transfer if t calls for that, and says whether it did.
+func (d *dispatcher) fallBackToText(t *Table) bool {
+	if !d.binary || d.opts.Format != FormatAuto {
+		return false
+	}
+	d.binary = !slices.ContainsFunc(t.Columns, func(c Column) bool {
 		known, ok := d.opts.Types.TypeForOID(c.TypeOID)
 		return !ok || !known.Codec.FormatSupported(int16(codec.FormatBinary))
 	})
+	return !d.binary
 }
 
 func (d *dispatcher) dispatch(ctx context.Context, data []byte) error {
@@ -241,8 +243,8 @@ func (d *dispatcher) onRelation(data []byte) error {
 	for _, c := range m.Columns {
 		t.Columns = append(t.Columns, Column{Name: string(c.Name), TypeOID: c.TypeOID, TypeModifier: c.TypeModifier, Key: c.Key})
 	}
-	if d.define(t).selected && d.textOnDemand() && !d.decodesBinary(t) {
-		d.binary = false
+	d.define(t)
+	if d.fallBackToText(t) {
 		return errNeedsText
 	}
 	return nil
@@ -308,21 +310,17 @@ func (d *dispatcher) onCapture(ctx context.Context, content []byte) error {
 		return nil
 	}
 	record := d.keys.open(content, d.tx.XID)
-	if record == nil && d.keyFetchedAt != d.tx.CommitLSN {
-		// The trigger may have been installed since we connected.
-		key, err := d.fetchKey(ctx)
-		if err != nil {
+	if record == nil && d.tx.CommitLSN >= d.keys.asOf {
+		// The trigger may have been installed since we last looked.
+		if err := d.refreshKeys(ctx); err != nil {
 			d.seq-- // The next connection must deliver this event.
 			return err
 		}
-		d.keys.add(key)
-		d.keyFetchedAt = d.tx.CommitLSN
-		if record = d.keys.open(content, d.tx.XID); record == nil {
-			d.opts.Logger.WarnContext(ctx, "ignoring schema changes that the installed capture trigger did not sign",
-				"xid", d.tx.XID, "commit_lsn", d.tx.CommitLSN)
-		}
+		record = d.keys.open(content, d.tx.XID)
 	}
 	if record == nil {
+		d.opts.Logger.WarnContext(ctx, "ignoring a schema change that the installed capture trigger did not sign",
+			"xid", d.tx.XID, "commit_lsn", d.tx.CommitLSN)
 		return nil
 	}
 	c := &record.SchemaChange

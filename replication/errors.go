@@ -58,12 +58,12 @@ func causedBy(kind, cause error, hint string) *Error {
 const (
 	stateInsufficientPrivilege = "42501"
 	stateUndefinedObject       = "42704"
-	stateUndefinedFunction     = "42883"
 	stateNotInPrerequisite     = "55000"
 	stateObjectInUse           = "55006"
 
 	hintStartOver = "changes have been missed, so start again from a snapshot with a new slot"
 	hintSlotInUse = "stop the other subscriber (pg_replication_slots.active_pid is its server process), or use another slot"
+	hintNameSlot  = "a temporary slot ends with its connection, so name a slot to be able to resume"
 	hintLatePub   = "a publication must exist before its slot is created and for as long as it is read, so create it and then a new slot"
 )
 

@@ -5,156 +5,98 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
-
-	"github.com/jackc/pgx/v5/pgconn"
 )
 
 // session is the part of a Run that outlives each connection.
+//
+// A connection that is to stream never queries tables or publications first. The
+// server would keep their present definitions in its caches and decode older
+// changes with them.
 type session struct {
 	*Subscriber
 	events dispatcher
 	slot   string
-	// started is set once a stream has begun.
-	started       bool
+	// streamed is set once a stream has begun, and senderTimeout with it.
+	streamed      bool
 	senderTimeout time.Duration
-	// previous is a connection kept open because it owns the temporary slot.
-	previous *stream
-	// lookups is an ordinary connection, opened on demand, to fetch a new signing key.
-	lookups *pgconn.PgConn
+	// releaseSlot closes the connection that owns the temporary slot, which stays
+	// open until the next one has made its own copy.
+	releaseSlot func()
 }
 
 func newSession(s *Subscriber, h Handler) *session {
 	run := &session{Subscriber: s, slot: s.opts.Slot}
-	run.events = newDispatcher(h, &s.opts, &s.progress, run.fetchSigningKey)
+	run.events = newDispatcher(h, &s.opts, &s.progress, run.refreshKeys)
 	return run
 }
 
 func (s *session) close() {
-	s.closePrevious()
-	if s.lookups != nil {
-		closeConn(s.lookups) //nolint:errcheck // It has nothing to lose.
-		s.lookups = nil
+	if s.releaseSlot != nil {
+		s.releaseSlot()
+		s.releaseSlot = nil
 	}
 }
 
-func (s *session) closePrevious() {
-	if s.previous != nil {
-		s.previous.close()
-		s.previous = nil
-	}
+func (s *session) withTimeout(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(ctx, cmp.Or(s.opts.Timeout, defaultTimeout))
 }
 
-// attempt connects and streams until something fails, and says whether it got as
-// far as making progress.
-func (s *session) attempt(ctx context.Context) (streamed bool, err error) {
-	stream, err := s.open(ctx)
-	s.close()
-	if err != nil {
-		return false, err
-	}
-	s.started = true
-	before, _ := s.progress.positions()
-	openedAt := time.Now()
-
-	err = stream.run(ctx, &s.events)
-	if sqlState(err) == stateUndefinedFunction && s.events.textOnDemand() {
-		// An array or composite holds a type that has no binary form.
-		s.events.binary, err = false, errNeedsText
-	}
-	if errors.Is(err, errNeedsText) && s.opts.Slot == "" {
-		s.previous = stream
-	} else {
-		stream.close()
-	}
-	after, _ := s.progress.positions()
-	return after > before || time.Since(openedAt) > maxBackoff, err
-}
-
-func (s *session) open(ctx context.Context) (_ *stream, err error) {
-	connectCtx, cancel := context.WithTimeout(ctx, cmp.Or(s.opts.Timeout, defaultTimeout))
+// connect returns a connection to a server that has been through reached.
+func (s *session) connect(ctx context.Context, reached Position) (*Conn, error) {
+	ctx, cancel := s.withTimeout(ctx)
 	defer cancel()
-	conn, err := Connect(connectCtx, s.config)
+	conn, err := Connect(ctx, s.config)
 	if err != nil {
 		return nil, err
 	}
-	defer func() {
-		if err != nil {
+	server, err := conn.checkHistory(ctx, reached)
+	if err != nil {
+		conn.Close()
+		return nil, err
+	}
+	s.events.server = server
+	return conn, nil
+}
+
+// establish checks the options against the server, and then leaves a slot to stream from.
+func (s *session) establish(ctx context.Context) error {
+	conn, err := s.connect(ctx, s.opts.Start)
+	if err != nil {
+		return err
+	}
+	if s.opts.Slot == "" {
+		s.slot = temporarySlotName()
+		owned := s.slot
+		s.releaseSlot = func() {
+			// Closing would drop it too, but not by the time Run returns.
+			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), closeTimeout)
+			defer cancel()
+			_ = conn.DropSlot(ctx, owned)
 			conn.Close()
 		}
-	}()
-	senderTimeout, err := s.inspect(connectCtx, conn)
-	if err != nil {
-		return nil, err
-	}
-	if s.started {
-		err = s.resumeSlot(connectCtx, conn)
 	} else {
-		err = s.openSlot(ctx, conn)
+		defer conn.Close()
 	}
-	if err != nil {
-		return nil, err
-	}
-	from, _ := s.progress.positions()
-	stream, err := startStream(ctx, conn, &s.progress, streamOptions{
-		command: fmt.Sprintf(
-			"START_REPLICATION SLOT %s LOGICAL %v (proto_version '1', publication_names %s, messages 'true', binary '%t')",
-			quoteIdentifier(s.slot), from, quoteOption(quoteIdentifier(s.opts.Publication)), s.events.binary),
-		senderTimeout: senderTimeout,
-		timeout:       cmp.Or(s.opts.Timeout, max(defaultTimeout, senderTimeout)),
-	})
-	if err == nil {
-		s.senderTimeout = senderTimeout
-	}
-	return stream, err
-}
-
-// inspect checks that the server is the one we left, and learns what may have changed on it.
-func (s *session) inspect(ctx context.Context, conn *Conn) (senderTimeout time.Duration, err error) {
-	reached := s.opts.Start
-	if s.started {
-		reached = s.events.position()
-	}
-	if err := conn.CheckHistory(ctx, reached); err != nil {
-		return 0, err
-	}
-	if s.events.server, err = conn.IdentifySystem(ctx); err != nil {
-		return 0, err
-	}
-	key, err := signingKey(ctx, conn.pg)
-	if err != nil {
-		return 0, err
-	}
-	s.events.keys.add(key)
-	row, err := queryRow(ctx, conn.pg, 1, "SELECT setting FROM pg_settings WHERE name = 'wal_sender_timeout'")
-	if err != nil {
-		return 0, err
-	}
-	return time.ParseDuration(row[0] + "ms")
-}
-
-// openSlot checks the publication before it creates anything.
-func (s *session) openSlot(ctx context.Context, conn *Conn) error {
 	if err := s.readPublication(ctx, conn); err != nil {
+		return err
+	}
+	if err := s.events.keys.refresh(ctx, conn); err != nil {
 		return err
 	}
 	if s.opts.Slot != "" {
 		confirmed, err := conn.SlotPosition(ctx, s.slot)
-		if err == nil {
-			if s.opts.Snapshot {
-				s.opts.Logger.InfoContext(ctx, "the slot exists, so resuming from it without a snapshot", "slot", s.slot)
-			}
-			s.progress.advance(max(confirmed, s.opts.Start.LSN))
+		if err == nil && s.opts.Snapshot {
+			s.opts.Logger.InfoContext(ctx, "the slot exists, so resuming from it without a snapshot", "slot", s.slot)
 		}
 		if !errors.Is(err, ErrSlotMissing) || s.opts.Start.LSN != 0 {
+			s.progress.advance(max(confirmed, s.opts.Start.LSN))
 			return err
 		}
 	}
 	if s.opts.Snapshot {
 		return s.snapshot(ctx, conn)
 	}
-	s.slot = cmp.Or(s.opts.Slot, temporarySlotName())
 	slot, err := conn.createSlot(ctx, s.slot, s.opts.Slot == "", "nothing")
 	s.progress.advance(slot.ConsistentLSN)
 	return err
@@ -169,12 +111,10 @@ func (s *session) readPublication(ctx context.Context, conn *Conn) error {
 		return err
 	}
 	var keyless []string
-	for _, t := range slices.DeleteFunc(tables, s.unselected) {
+	for _, t := range tables {
 		s.events.published[t.OID] = true
-		if s.events.textOnDemand() && !s.events.decodesBinary(&t.Table) {
-			s.events.binary = false
-		}
-		if t.NeedsIdentity {
+		s.events.fallBackToText(&t.Table)
+		if t.NeedsIdentity && !s.unselected(t) {
 			keyless = append(keyless, t.String())
 		}
 	}
@@ -189,35 +129,89 @@ func (s *session) unselected(t PublishedTable) bool {
 	return !s.events.selected.contains(t.OID, t.Schema, t.Name)
 }
 
-func (s *session) resumeSlot(ctx context.Context, conn *Conn) error {
-	if s.previous != nil {
-		// A connection can stream only once, so changing format takes a new one.
+func (s *session) refreshKeys(ctx context.Context) error {
+	ctx, cancel := s.withTimeout(ctx)
+	defer cancel()
+	conn, err := Connect(ctx, s.config)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	return s.events.keys.refresh(ctx, conn)
+}
+
+// attempt connects and streams until something fails, and says whether the
+// connection was of any use before that.
+func (s *session) attempt(ctx context.Context) (useful bool, err error) {
+	conn, err := s.connect(ctx, s.events.position())
+	if err != nil {
+		return false, err
+	}
+	stream, err := s.startStream(ctx, conn)
+	s.close()
+	if err != nil {
+		conn.Close()
+		return false, err
+	}
+	before, _ := s.progress.positions()
+	openedAt := time.Now()
+
+	err = stream.run(ctx, &s.events)
+	if errors.Is(err, errNeedsText) && s.opts.Slot == "" {
+		s.releaseSlot = stream.close
+	} else {
+		stream.close()
+	}
+	after, _ := s.progress.positions()
+	return after > before || time.Since(openedAt) > maxBackoff, err
+}
+
+func (s *session) startStream(ctx context.Context, conn *Conn) (*stream, error) {
+	ctx, cancel := s.withTimeout(ctx)
+	defer cancel()
+	if err := s.takeSlot(ctx, conn); err != nil {
+		return nil, err
+	}
+	row, err := queryRow(ctx, conn.pg, 1, "SELECT setting FROM pg_settings WHERE name = 'wal_sender_timeout'")
+	if err != nil {
+		return nil, err
+	}
+	senderTimeout, err := time.ParseDuration(row[0] + "ms")
+	if err != nil {
+		return nil, err
+	}
+	from, _ := s.progress.positions()
+	stream, err := newStream(ctx, conn, &s.progress, streamOptions{
+		command: fmt.Sprintf(
+			"START_REPLICATION SLOT %s LOGICAL %v (proto_version '1', publication_names %s, messages 'true', binary '%t')",
+			quoteIdentifier(s.slot), from, quoteOption(quoteIdentifier(s.opts.Publication)), s.events.binary),
+		senderTimeout: senderTimeout,
+		timeout:       cmp.Or(s.opts.Timeout, max(defaultTimeout, senderTimeout)),
+	})
+	if err == nil {
+		s.streamed, s.senderTimeout = true, senderTimeout
+	}
+	return stream, err
+}
+
+// takeSlot checks that the slot is where we left it, or copies a temporary one.
+func (s *session) takeSlot(ctx context.Context, conn *Conn) error {
+	if s.opts.Slot == "" {
 		from := s.slot
 		s.slot = temporarySlotName()
-		return conn.copySlot(ctx, from, s.slot, true)
+		err := conn.copySlot(ctx, from, s.slot, true)
+		if sqlState(err) == stateUndefinedObject {
+			return causedBy(ErrSlotLost, err, hintNameSlot)
+		}
+		return err
 	}
 	confirmed, err := conn.SlotPosition(ctx, s.slot)
-	if read, _ := s.progress.positions(); err == nil && confirmed > read {
+	if read, _ := s.progress.positions(); s.streamed && confirmed > read {
 		return &Error{
 			Kind: ErrSlotLost, Hint: hintStartOver,
 			Detail: fmt.Sprintf("something else moved %q from %v to %v", s.slot, read, confirmed),
 		}
 	}
+	s.progress.advance(confirmed)
 	return err
-}
-
-func (s *session) fetchSigningKey(ctx context.Context) (_ string, err error) {
-	ctx, cancel := context.WithTimeout(ctx, cmp.Or(s.opts.Timeout, defaultTimeout))
-	defer cancel()
-	if s.lookups == nil || s.lookups.Ping(ctx) != nil {
-		config := s.config.Copy()
-		delete(config.RuntimeParams, "replication")
-		if s.lookups, err = pgconn.ConnectConfig(ctx, config); err != nil {
-			return "", err
-		}
-		if err := PinSettings(ctx, s.lookups); err != nil {
-			return "", err
-		}
-	}
-	return signingKey(ctx, s.lookups)
 }

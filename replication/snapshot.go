@@ -15,7 +15,10 @@ func (s *session) snapshot(ctx context.Context, conn *Conn) error {
 	if _, err := query(ctx, conn.pg, "BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY"); err != nil {
 		return err
 	}
-	temporary := temporarySlotName()
+	temporary := s.slot
+	if s.opts.Slot != "" {
+		temporary = temporarySlotName()
+	}
 	slot, err := conn.createSlot(ctx, temporary, true, "use")
 	if err != nil {
 		return err
@@ -39,7 +42,6 @@ func (s *session) snapshot(ctx context.Context, conn *Conn) error {
 		}
 	}
 	if s.opts.Slot == "" {
-		s.slot = temporary
 		return nil
 	}
 	// The handler has the snapshot now, so a cancellation must not make it take another.

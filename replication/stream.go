@@ -51,8 +51,8 @@ type stream struct {
 	behind         bool
 }
 
-// startStream takes over conn's socket.
-func startStream(ctx context.Context, conn *Conn, p *progress, opts streamOptions) (*stream, error) {
+// newStream takes over conn's socket.
+func newStream(ctx context.Context, conn *Conn, p *progress, opts streamOptions) (*stream, error) {
 	if err := conn.pg.SyncConn(ctx); err != nil {
 		return nil, err
 	}

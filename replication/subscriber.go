@@ -118,31 +118,39 @@ func (s *Subscriber) Run(ctx context.Context, h Handler) error {
 	}
 	run := newSession(s, h)
 	defer run.close()
+	err := run.establish(ctx)
+	if err == nil {
+		err = run.follow(ctx)
+	}
+	if failed, ok := errors.AsType[handlerError](err); ok {
+		return failed.error
+	}
+	return cmp.Or(ctx.Err(), err)
+}
+
+// follow streams, and reconnects for as long as that may help.
+func (s *session) follow(ctx context.Context) error {
 	backoff, reachedAt := minBackoff, time.Now()
 	for {
-		streamed, err := run.attempt(ctx)
-		if failed, ok := errors.AsType[handlerError](err); ok {
-			return failed.error
-		}
-		if ctx.Err() != nil {
-			return ctx.Err()
-		}
+		useful, err := s.attempt(ctx)
 		inUse := errors.Is(err, ErrSlotInUse)
-		if streamed {
+		if useful {
 			backoff = minBackoff
 		}
 		if !inUse {
 			reachedAt = time.Now()
 		}
 		switch {
+		case ctx.Err() != nil:
+			return err
 		case errors.Is(err, errNeedsText):
 			continue
-		case inUse && time.Since(reachedAt) < slotPatience+run.senderTimeout:
+		case inUse && time.Since(reachedAt) < slotPatience+s.senderTimeout:
 			// After a lost connection the holder may be our own former server process.
-		case !transient(err) || !run.started || s.opts.NoReconnect:
+		case !transient(err) || s.opts.NoReconnect:
 			return err
 		case s.opts.Slot == "":
-			return causedBy(ErrSlotLost, err, "a temporary slot ends with its connection, so name a slot to be able to resume")
+			return causedBy(ErrSlotLost, err, hintNameSlot)
 		default:
 			s.opts.Logger.WarnContext(ctx, "replication connection lost; reconnecting", "slot", s.opts.Slot, "error", err)
 		}
