@@ -8,6 +8,8 @@ import (
 	"net"
 
 	"github.com/pgshunt/pgshunt/internal/config"
+	"github.com/pgshunt/pgshunt/internal/intercept"
+	"github.com/pgshunt/pgshunt/internal/plan"
 	"github.com/pgshunt/pgshunt/internal/proxy"
 )
 
@@ -34,8 +36,12 @@ func Start(cfg *config.Config, log *slog.Logger) (*App, error) {
 	return a, nil
 }
 
-func (a *App) rules(*config.Config) (proxy.Rules, error) {
-	return proxy.Rules{}, nil
+func (a *App) rules(cfg *config.Config) (proxy.Rules, error) {
+	plans, err := plan.New(cfg, a.log)
+	if err != nil {
+		return proxy.Rules{}, err
+	}
+	return proxy.Rules{Handlers: []intercept.Handler{plans}, Servers: cfg.StepServers(), Close: plans.Close}, nil
 }
 
 // Addrs returns the addresses that clients connect to.

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/pgshunt/pgshunt/internal/upstream"
+	"github.com/pgshunt/pgshunt/rewrite"
 	"github.com/pgshunt/pgshunt/router"
 )
 
@@ -33,6 +34,14 @@ type Config struct {
 	// Sources is nil if the file has no such section.
 	Sources *Sources `yaml:"sources"`
 
+	// Rewrites, and the four keys after it, are compiled into Rewriter.
+	Rewrites   []Rewrite         `yaml:"rewrites"`
+	Vars       map[string]string `yaml:"vars"`
+	Secrets    map[string]string `yaml:"secrets"`
+	Kafka      *Kafka            `yaml:"kafka"`
+	RisingWave RisingWave        `yaml:"risingwave"`
+	Rewriter   *rewrite.Rewriter
+
 	// ProxyProtocolFrom lists the addresses that begin with a PROXY header.
 	ProxyProtocolFrom []Network `yaml:"proxy_protocol_from"`
 	// Instance is this process's id among its Peers, 1 to MaxInstance, or 0.
@@ -51,6 +60,8 @@ type Server struct {
 	ReplicaURLs []string `yaml:"replicas"`
 	// MaxLag is how far behind a replica may be and still take reads.
 	MaxLag time.Duration `yaml:"max_lag"`
+	// Preset is empty for PostgreSQL.
+	Preset Preset `yaml:"preset"`
 
 	Name     string
 	Primary  *upstream.Server

@@ -23,6 +23,7 @@ func (c *Config) validate(at place) {
 	c.validateNumbers(at)
 	c.validateLogin(at)
 	c.validatePeers(at)
+	c.validateRewrites(at)
 	c.validateSources(at.key("sources"))
 }
 

@@ -52,7 +52,7 @@ type node struct {
 }
 
 func newServer(cfg *config.Server, workers int) *server {
-	s := &server{name: cfg.Name, preset: hasPreset(cfg), catalogs: make(map[string]*catalog.Catalog)}
+	s := &server{name: cfg.Name, preset: cfg.Preset != "", catalogs: make(map[string]*catalog.Catalog)}
 	newNode := func(u *upstream.Server, replica int) *node {
 		return &node{server: s, upstream: u, replica: replica, latencies: make([]stats.ByCommand, workers)}
 	}
@@ -63,11 +63,9 @@ func newServer(cfg *config.Server, workers int) *server {
 	return s
 }
 
-func hasPreset(cfg *config.Server) bool { return false }
-
 // matches reports whether the server's connections are good under cfg.
 func (s *server) matches(cfg *config.Server) bool {
-	return s.primary.upstream.URL() == cfg.URL && s.preset == hasPreset(cfg) &&
+	return s.primary.upstream.URL() == cfg.URL && s.preset == (cfg.Preset != "") &&
 		slices.EqualFunc(s.replicas, cfg.ReplicaURLs, func(n *node, url string) bool { return n.upstream.URL() == url })
 }
 

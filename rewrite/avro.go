@@ -1,0 +1,117 @@
+package rewrite
+
+import (
+	"fmt"
+	"strings"
+)
+
+// maxDecimalDigits is how many digits RisingWave's NUMERIC holds, and so the
+// precision of a NUMERIC that states none.
+const maxDecimalDigits = 28
+
+// avroScalars holds the Avro schema of each type that needs no parameter.
+var avroScalars = map[typeKind]string{
+	kindBoolean:     `"boolean"`,
+	kindSmallint:    `"int"`,
+	kindInteger:     `"int"`,
+	kindBigint:      `"long"`,
+	kindReal:        `"float"`,
+	kindDouble:      `"double"`,
+	kindVarchar:     `"string"`,
+	kindJSONB:       `"string"`,
+	kindBytea:       `"bytes"`,
+	kindDate:        `{"type":"int","logicalType":"date"}`,
+	kindTime:        `{"type":"long","logicalType":"time-micros"}`,
+	kindTimestamp:   `{"type":"long","logicalType":"local-timestamp-micros"}`,
+	kindTimestampTZ: `{"type":"long","logicalType":"timestamp-micros"}`,
+}
+
+// An avroWriter writes a schema as JSON. Avro's names need no escaping.
+type avroWriter struct {
+	strings.Builder
+	// scale is that of a NUMERIC that states none.
+	scale int
+	err   *Error
+}
+
+// avroNamespace returns the namespace of a topic's schemas.
+func avroNamespace(topic string) string {
+	namespace := strings.NewReplacer("-", "_", ".", "_").Replace(topic)
+	if !isSimpleName(namespace) {
+		return "_" + namespace
+	}
+	return namespace
+}
+
+func (w *avroWriter) write(parts ...string) {
+	for _, part := range parts {
+		w.WriteString(part)
+	}
+}
+
+// take returns what has been written, and starts afresh.
+func (w *avroWriter) take() string {
+	defer w.Reset()
+	return w.String()
+}
+
+func (w *avroWriter) record(namespace, name string, fields []field) {
+	w.write(`{"type":"record","name":"`, name, `","namespace":"`, namespace, `","fields":[`)
+	for i, f := range fields {
+		if i > 0 {
+			w.WriteByte(',')
+		}
+		w.field(namespace, f)
+	}
+	w.write("]}")
+}
+
+func (w *avroWriter) field(namespace string, f field) {
+	if !isSimpleName(string(f.name)) && w.err == nil {
+		w.err = errorAt(f.position, invalidName, "%q cannot be the name of an Avro field", string(f.name)).
+			withHint("Use ASCII letters, digits and underscores, and do not start with a digit.")
+	}
+	if _, isScalar := avroScalars[f.dataType.kind]; !isScalar {
+		// Records and fixed types need names of their own, and a path is unique.
+		namespace += "." + string(f.name)
+	}
+	w.write(`{"name":"`, string(f.name), `","type":`)
+	if f.notNull {
+		w.dataType(namespace, f.dataType)
+		w.write("}")
+		return
+	}
+	w.nullable(namespace, f.dataType)
+	w.write(`,"default":null}`)
+}
+
+func (w *avroWriter) nullable(namespace string, t *dataType) {
+	w.write(`["null",`)
+	w.dataType(namespace, t)
+	w.write("]")
+}
+
+func (w *avroWriter) dataType(namespace string, t *dataType) {
+	switch t.kind {
+	case kindNumeric:
+		precision, scale := maxDecimalDigits, w.scale
+		if t.size != nil {
+			precision, scale = t.size[0], t.size[1]
+		}
+		fmt.Fprintf(w, `{"type":"bytes","logicalType":"decimal","precision":%d,"scale":%d}`, precision, scale)
+	case kindInterval:
+		w.write(`{"type":"fixed","name":"Duration","namespace":"`, namespace, `","size":12,"logicalType":"duration"}`)
+	case kindArray:
+		w.write(`{"type":"array","items":`)
+		w.nullable(namespace, t.elem)
+		w.write("}")
+	case kindMap:
+		w.write(`{"type":"map","values":`)
+		w.nullable(namespace, t.elem)
+		w.write("}")
+	case kindStruct:
+		w.record(namespace, "Struct", t.fields)
+	default:
+		w.write(avroScalars[t.kind])
+	}
+}

@@ -1,0 +1,259 @@
+package rewrite
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/pgshunt/pgshunt/router"
+)
+
+// A Rule replaces the statements that it matches with its steps. A condition
+// left empty matches everything, but no rule matches a temporary object.
+type Rule struct {
+	// Name is for messages. It defaults to the rule's number.
+	Name string
+	// Commands must all be [Rewritable].
+	Commands router.CommandSet
+	// Names holds patterns as for [path.Match]. One with a dot is matched
+	// against schema.name, where a name without a schema counts as in public.
+	Names                     []string
+	Users, Databases, Servers []string
+	Steps                     []RuleStep
+}
+
+// A RuleStep is the template of a [Step]. Exactly one of SQL and Kafka is set.
+// The templates are text/template, and the manual lists what they can use.
+type RuleStep struct {
+	// Name lets later steps read this one's rows, as .Steps.name.
+	Name string
+	// Server defaults to the server that the statement routes to.
+	Server string
+	SQL    string
+	// Kafka is a topic command.
+	Kafka string
+	// Undo defaults to the DROP of what a plain CREATE made.
+	Undo string
+	// Standalone commits the earlier steps first, and this one by itself.
+	Standalone bool
+}
+
+// Rewritable reports whether a rule may match c. These are the commands that
+// return no rows and leave the session as it was.
+func Rewritable(c router.Command) bool {
+	switch c {
+	case router.Truncate, router.RefreshMaterializedView, router.Reindex, router.Vacuum, router.Analyse, router.Cluster:
+		return true
+	}
+	return c.IsDDL() && c != router.Do
+}
+
+// A RuleError is a mistake in one of [Config.Rules].
+type RuleError struct {
+	// Rule and Step are indexes. Step is -1 if the mistake is in no one step.
+	Rule, Step int
+	Err        error
+}
+
+func (e *RuleError) Error() string {
+	if e.Step < 0 {
+		return fmt.Sprintf("rule %d: %v", e.Rule+1, e.Err)
+	}
+	return fmt.Sprintf("rule %d, step %d: %v", e.Rule+1, e.Step+1, e.Err)
+}
+
+// Unwrap returns e.Err.
+func (e *RuleError) Unwrap() error { return e.Err }
+
+type rule struct {
+	Rule
+	origin string
+	steps  []ruleStep
+}
+
+type ruleStep struct {
+	RuleStep
+	statement, undo *sqlTemplate
+}
+
+func compileRule(config *Config, index int) (*rule, error) {
+	r := &rule{Rule: config.Rules[index]}
+	r.origin = "rewrite rule " + cmp.Or(r.Name, strconv.Itoa(index+1))
+	if err := r.check(); err != nil {
+		return nil, &RuleError{Rule: index, Step: -1, Err: err}
+	}
+	known := map[string][]string{
+		"Vars": slices.Sorted(maps.Keys(config.Vars)), "Secrets": slices.Sorted(maps.Keys(config.Secrets)), "Steps": nil,
+	}
+	for i, source := range r.Steps {
+		step, err := compileStep(source, known)
+		if err == nil && source.Kafka != "" && config.Kafka == nil {
+			err = errNoKafka
+		}
+		if err != nil {
+			return nil, &RuleError{Rule: index, Step: i, Err: err}
+		}
+		r.steps = append(r.steps, step)
+		if source.Name != "" {
+			known["Steps"] = append(known["Steps"], source.Name)
+		}
+	}
+	return r, nil
+}
+
+func (r *rule) check() error {
+	for c := range router.Command(router.NumCommands) {
+		if r.Commands.Has(c) && !Rewritable(c) {
+			return fmt.Errorf("expected only DDL commands, not %s", c)
+		}
+	}
+	for _, pattern := range r.Names {
+		if _, err := path.Match(pattern, ""); err != nil {
+			return fmt.Errorf("name %q: %w", pattern, err)
+		}
+	}
+	if len(r.Steps) == 0 {
+		return errors.New("expected at least one step")
+	}
+	return nil
+}
+
+func compileStep(source RuleStep, known map[string][]string) (ruleStep, error) {
+	s := ruleStep{RuleStep: source}
+	if (s.SQL == "") == (s.Kafka == "") {
+		return s, errors.New("expected either sql or kafka")
+	}
+	if s.Kafka != "" && (s.Server != "" || s.Undo != "") {
+		return s, errors.New("expected no server or undo in a kafka step, which undoes itself")
+	}
+	if slices.Contains(known["Steps"], s.Name) {
+		return s, fmt.Errorf("expected a name that no earlier step has, not %q", s.Name)
+	}
+	var statementErr, undoErr error
+	s.statement, statementErr = parseTemplate("step", cmp.Or(s.SQL, s.Kafka), known)
+	s.undo, undoErr = parseTemplate("undo", s.Undo, known)
+	return s, cmp.Or(statementErr, undoErr)
+}
+
+func (r *rule) covers(command router.Command, req Request) bool {
+	allows := func(list []string, value string) bool { return len(list) == 0 || slices.Contains(list, value) }
+	return r.Commands.Has(command) && allows(r.Users, req.User) && allows(r.Databases, req.Database) && allows(r.Servers, req.Server)
+}
+
+func (r *rule) matchesName(s *statement) bool {
+	for _, pattern := range r.Names {
+		for _, name := range s.names {
+			text := string(name.object)
+			if strings.Contains(pattern, ".") {
+				text = cmp.Or(string(name.schema), "public") + "." + text
+			}
+			// To path.Match a slash is special, but in a name it is not.
+			if ok, _ := path.Match(strings.ReplaceAll(pattern, "/", "\x00"), strings.ReplaceAll(text, "/", "\x00")); ok {
+				return true
+			}
+		}
+	}
+	return len(r.Names) == 0
+}
+
+func (r *rule) plan(rewriter *Rewriter, s *statement, req Request) (*Plan, error) {
+	if s.command == router.CreateTable {
+		if i := slices.IndexFunc(s.tokens, func(t router.Token) bool { return t.Kind == router.Param }); i >= 0 {
+			return nil, errorAt(s.tokens[i].Start+1, featureNotSupported, "a statement that %s matches cannot have parameters", r.origin).
+				withHint("Write the value into the statement.")
+		}
+	}
+	plan := &Plan{Origin: r.origin, Command: s.command}
+	for i := range r.steps {
+		data := templateData{rewriter: rewriter, rule: r, statement: s, req: req, step: i}
+		step, err := data.render()
+		if errors.Is(err, errNeedsRows) {
+			step, err = data.outline(), nil
+		}
+		if err != nil {
+			return nil, err
+		}
+		plan.Steps = append(plan.Steps, step)
+	}
+	return plan, nil
+}
+
+// target returns the step with all that is known before its text is.
+func (d templateData) target() Step {
+	source := d.rule.steps[d.step]
+	step := Step{Name: source.Name, Server: cmp.Or(source.Server, d.req.Server)}
+	switch {
+	case source.Kafka != "":
+		step.Server, step.Mode, step.UsesKafka = "", Immediate, true
+	case d.rewriter.isRisingWave(step.Server):
+		step.Mode = Immediate
+	case source.Standalone:
+		step.Mode = Standalone
+	}
+	return step
+}
+
+// outline returns the step to be resolved once the earlier ones have run.
+func (d templateData) outline() Step {
+	source, step := d.rule.steps[d.step], d.target()
+	step.SQL, step.Undo = strings.TrimSpace(cmp.Or(source.SQL, source.Kafka)), strings.TrimSpace(source.Undo)
+	step.Resolve = func(progress Progress) (Step, error) {
+		running := d
+		running.progress = progress
+		return running.render()
+	}
+	return step
+}
+
+func (d templateData) render() (Step, error) {
+	source, target := d.rule.steps[d.step], d.target()
+	sql, statementErr := source.statement.render(&d)
+	undo, undoErr := source.undo.render(&d)
+	if err := cmp.Or(statementErr, undoErr); err != nil {
+		return Step{}, d.explain(err)
+	}
+	if router.Scan([]byte(sql)) == router.Empty {
+		return Step{Name: target.Name, Server: d.req.Server, Mode: ReadOnly}, nil
+	}
+	if source.Kafka != "" {
+		return d.topicStep(sql)
+	}
+
+	s := parseStatement(sql, d.req.Dialect, d.rewriter.isRisingWave(target.Server))
+	if s.err != nil {
+		return Step{}, d.explain(s.err)
+	}
+	step := s.step(target.Server, target.Mode)
+	step.Name, step.UsesKafka = target.Name, d.usesKafka
+	step.Undo = cmp.Or(strings.TrimSpace(undo), step.Undo)
+	step.Own = step.Server == d.req.Server && s.command == d.statement.command && slices.Equal(s.names, d.statement.names)
+	return step, nil
+}
+
+func (d templateData) topicStep(sql string) (Step, error) {
+	req := d.req
+	req.SQL = sql
+	step, err := d.rewriter.topics.parse(req)
+	if err != nil {
+		return Step{}, d.explain(err)
+	}
+	step.Name = d.rule.steps[d.step].Name
+	return step, nil
+}
+
+// explain says which step an error came from.
+func (d templateData) explain(err error) error {
+	if errors.Is(err, errNeedsRows) {
+		return err
+	}
+	e, ok := errors.AsType[*Error](err)
+	if !ok {
+		e = errorAt(0, configFileError, "%v", err)
+	}
+	return &Error{Code: e.Code, Message: fmt.Sprintf("step %d of %s: %s", d.step+1, d.rule.origin, e.Message), Hint: e.Hint}
+}
