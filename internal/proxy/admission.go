@@ -25,8 +25,16 @@ func (a *admission) admitted(now time.Duration) bool {
 	return a.credit > 0 && now >= a.barredUntil && a.stalls < 2
 }
 
-// record weighs one run. A single good one admits, since load only ever makes
-// a run look slower than it is.
+// recordAlone weighs a run on a connection of its own. Many of those at once
+// slow each other down, which is just when sharing is wanted: so a fast one
+// counts, and a slow one does not.
+func (a *admission) recordAlone(cost time.Duration, replySize int) {
+	if cost <= fastRead || replySize > smallReply {
+		a.record(cost, replySize)
+	}
+}
+
+// record weighs one run.
 func (a *admission) record(cost time.Duration, replySize int) {
 	a.cost += (min(cost, 2*fastRead) - a.cost) / 16
 	switch {

@@ -35,8 +35,6 @@ type flight struct {
 	prepared []*session
 
 	head head
-	// groupCost is the mean cost of the reads in the group being answered.
-	groupCost time.Duration
 	// stalled says that the flight has held up its reads, and takes no more.
 	// culprit is the shape that it is waiting for, if that is known.
 	stalled bool
@@ -51,10 +49,8 @@ type slot struct {
 	// preparing is set if the request only prepares the client's statement.
 	preparing *prepared
 	// group is the number of reads merged with this one, itself included, or 0.
-	// A group ends in a slot with no shape, for its Sync.
+	// A group ends in a slot with no shape, for its ready.
 	group int
-	// isQuery marks a Query that was merged as Parse, Bind and Execute.
-	isQuery bool
 }
 
 // head is the progress of the first slot's reply.
@@ -71,6 +67,8 @@ type head struct {
 	failed bool
 	// checks counts the times that the stall watch has found it unfinished.
 	checks int
+	// groupCost is the mean cost of its group's reads, once one has been answered.
+	groupCost time.Duration
 }
 
 func (w *worker) newFlight(b *backend, sh *share) *flight {
@@ -113,27 +111,38 @@ func (f *flight) write(s *session, request []byte, p *prepared) {
 // send writes a client's read as it is, or else what prepares its statement.
 func (f *flight) send(s *session) {
 	b, r := f.backend, &s.read
-	next := slot{client: s, shape: r.shape}
-	r.flight = f
 	var p *prepared
 	if r.handle != nil {
 		p = f.statement(s)
 	}
 	if r.handle == nil || p != nil {
 		f.write(s, s.conn.Unread()[:r.size], p)
-		f.slots.push(next)
+		f.board(s, nil)
 		return
 	}
 	out := b.conn.Out()
 	r.handle.settings = s.settings.Planning()
-	next.preparing = b.addStatement(r.handle)
+	p = b.addStatement(r.handle)
 	for _, stale := range b.statements.stale {
 		out.B = codec.AppendClose(out.B, codec.KindStatement, stale.name)
 	}
 	b.statements.stale = nil
-	out.B = append(appendParseName(out.B, next.preparing.name, r.handle.body), r.handle.body...)
-	out.B = codec.AppendSync(codec.AppendDescribe(out.B, codec.KindStatement, next.preparing.name))
-	f.slots.push(next)
+	out.B = append(appendParseName(out.B, p.name, r.handle.body), r.handle.body...)
+	out.B = codec.AppendSync(codec.AppendDescribe(out.B, codec.KindStatement, p.name))
+	f.board(s, p)
+}
+
+func (f *flight) board(s *session, preparing *prepared) {
+	s.read.flight = f
+	f.slots.push(slot{client: s, shape: s.read.shape, preparing: preparing})
+}
+
+// cost is the server's time for a reply that has just ended.
+func (f *flight) cost(progress head, now time.Duration) time.Duration {
+	if progress.first {
+		return now - progress.since - f.backend.pool.node.roundTrip()
+	}
+	return now - progress.since
 }
 
 // reader returns the client that the head's reply is for, or nil.
@@ -222,6 +231,9 @@ func (f *flight) pass(part []byte) int {
 // note looks at a message of the head's reply other than a row or its end.
 func (f *flight) note(m codec.Message) {
 	first := f.slots.first()
+	if first.shape != nil && (m.Type() == codec.TypeErrorResponse || m.Type() == codec.TypeNoticeResponse) {
+		first.shape.unmergedUntil = clock.Now() + unmergedTime
+	}
 	switch m.Type() {
 	case codec.TypeParseComplete:
 		f.head.parsed = true
@@ -280,11 +292,11 @@ func (f *flight) finish(last []byte) int {
 	case done.preparing != nil:
 		f.prepared = append(f.prepared, s)
 	default:
-		cost := now - progress.since
-		if progress.first {
-			cost -= b.pool.node.roundTrip()
+		if cost := f.cost(progress, now); f.share == nil {
+			done.shape.recordAlone(cost, progress.sent)
+		} else {
+			done.shape.record(cost, progress.sent)
 		}
-		done.shape.record(cost, progress.sent)
 		s.finishRead(progress.parsed, now)
 	}
 	f.advance()

@@ -2,74 +2,99 @@ package proxy
 
 import (
 	"bytes"
+	"encoding/binary"
 	"errors"
 	"time"
 
 	"github.com/pgshunt/pgshunt/codec"
 	"github.com/pgshunt/pgshunt/internal/clock"
-	"github.com/pgshunt/pgshunt/internal/pgerr"
 	"github.com/pgshunt/pgshunt/internal/stats"
 )
 
 // A server spends as much on beginning and ending a transaction, and on sending
 // its reply, as on a short read itself. So reads that can leave nothing behind
-// are merged: sent as one extended-protocol batch, with one Sync.
+// are merged into groups: Queries as one Query of several statements, and the
+// others as one batch with one Sync.
 //
-// Each keeps its own text, snapshot and timeout, and the transaction begins
-// after all were received, so no client can tell. Whatever is out of the
-// ordinary, be it an error, a notice or a large reply, is not interpreted: the
-// read is sent again by itself.
+// Each keeps its own snapshot and timeout, and the transaction begins after all
+// were received, so no client can tell. Whatever is out of the ordinary, be it
+// an error, a notice or a large reply, is not interpreted: the group's reads
+// are sent again, each by itself.
 
-// unmergedTime is how long a shape or share that has upset a group stays out of them.
+// unmergedTime is how long a shape or share that would upset a group stays out of them.
 const unmergedTime = time.Second
 
-var (
-	// afterQuery follows the Parse that stands for a merged Query, and
-	// beforeRows is what the server says to those before what it would say to the Query.
-	afterQuery = codec.AppendExecute(codec.AppendDescribe(codec.AppendBind(nil, "", "", nil, nil, nil), codec.KindPortal, ""), "", 0)
-	beforeRows = codec.AppendBindComplete(codec.AppendParseComplete(nil))
-)
+// separator ends a statement, even one that ends in a line comment.
+const separator = "\n;"
 
-// sendMerged writes the reads that can be merged as one group, and returns the others.
-func (f *flight) sendMerged(batch []*session, now time.Duration) (others []*session) {
-	b := f.backend
+func (r *read) canMerge(now time.Duration) bool {
+	return r.form == mergeable && r.shape.inert && now >= r.shape.unmergedUntil
+}
+
+// mergeQueries writes the Queries that can be merged as one, and returns the other reads.
+func (f *flight) mergeQueries(batch []*session, now time.Duration) (others []*session) {
+	b, first := f.backend, f.slots.len()
+	out := b.conn.Out()
+	start := len(out.B)
+	out.B = codec.AppendHeader(out.B, codec.TypeQuery, 0)
+	others = batch[:0]
+	for _, s := range batch {
+		// The lexer has found one whole statement, which holds only in its dialect.
+		if r := &s.read; r.isQuery() && r.canMerge(now) && s.told.Dialect() == b.reported.Dialect() {
+			out.B = append(append(out.B, s.conn.Unread()[codec.HeaderSize:r.size-1]...), separator...)
+			f.board(s, nil)
+		} else {
+			others = append(others, s)
+		}
+	}
+	if !f.closeGroup(first) {
+		out.B = out.B[:start]
+		return others
+	}
+	out.B = append(bytes.TrimSuffix(out.B, []byte(separator)), 0)
+	binary.BigEndian.PutUint32(out.B[start+1:], uint32(len(out.B)-start-1))
+	b.unnamed = 0
+	return others
+}
+
+// mergeBatches is mergeQueries for the extended protocol.
+func (f *flight) mergeBatches(batch []*session, now time.Duration) (others []*session) {
+	first := f.slots.len()
 	others = batch[:0]
 	for _, s := range batch {
 		r := &s.read
 		var p *prepared
-		ok := r.form == mergeable && r.shape.inert && now >= r.shape.unmergedUntil
+		ok := !r.isQuery() && r.canMerge(now)
 		if ok && r.handle != nil {
 			p = f.statement(s)
 			ok = p != nil
 		}
-		if !ok {
-			others = append(others, s)
-			continue
-		}
-		if request := s.conn.Unread()[:r.size]; r.isQuery() {
-			out := b.conn.Out()
-			out.B = append(codec.AppendParse(out.B, "", request[codec.HeaderSize:r.size-1], nil), afterQuery...)
-			b.unnamed = 0
+		if ok {
+			f.write(s, throughExecute(&s.framer, s.conn.Unread()[:r.size]), p)
+			f.board(s, nil)
 		} else {
-			f.write(s, throughExecute(&s.framer, request), p)
+			others = append(others, s)
 		}
-		r.flight = f
-		f.slots.push(slot{client: s, shape: r.shape, isQuery: r.isQuery()})
 	}
+	if f.closeGroup(first) {
+		out := f.backend.conn.Out()
+		out.B = codec.AppendSync(out.B)
+	}
+	return others
+}
 
-	group := f.slots.all()
+// closeGroup makes a group of the slots from first on, if there are any.
+func (f *flight) closeGroup(first int) bool {
+	group := f.slots.all()[first:]
 	if len(group) == 0 {
-		return others
+		return false
 	}
 	for i := range group {
 		group[i].group = len(group)
 	}
-	b.pool.counters(b.worker).Add(stats.MergedReads, len(group))
-	out := b.conn.Out()
-	out.B = codec.AppendSync(out.B)
+	f.backend.pool.counters(f.backend.worker).Add(stats.MergedReads, len(group))
 	f.slots.push(slot{})
-	f.groupCost = 0
-	return others
+	return true
 }
 
 // throughExecute returns a read's messages without the Flush and Sync that end it.
@@ -96,28 +121,23 @@ func (f *flight) mergedReply(in []byte) (used, want int) {
 		end := f.head.held + h.Size()
 		if end > maxHeldReply {
 			f.slots.first().shape.record(0, end)
+			f.dissolveGroup()
 			f.stall()
 			return f.reply(in)
 		}
 		if err != nil || end > len(in) {
 			return 0, end
 		}
-		f.head.held = end
 		switch h.Type {
 		case codec.TypeDataRow, codec.TypeParseComplete, codec.TypeBindComplete, codec.TypeRowDescription,
 			codec.TypeParameterDescription:
+			f.head.held = end
 		case codec.TypeCommandComplete, codec.TypePortalSuspended:
 			f.finishMerged(in[:end])
 			return end, 0
-		case codec.TypeErrorResponse:
-			if err := pgerr.Parse(rest[codec.HeaderSize:h.Size()]); isFatal(err) {
-				b.lost(err)
-				return 0, 0
-			}
-			f.failGroup()
-			return end, 0
 		default:
-			f.head.failed = true
+			f.dissolveGroup()
+			return f.reply(in)
 		}
 	}
 }
@@ -125,43 +145,29 @@ func (f *flight) mergedReply(in []byte) (used, want int) {
 // finishMerged gives the head's client its reply, and a ready of the proxy's own.
 func (f *flight) finishMerged(reply []byte) {
 	done, progress, now := f.slots.pop(), f.head, clock.Now()
-	if f.head = (head{since: now}); f.groupCost == 0 {
+	if progress.groupCost == 0 {
 		// The server sends the group's replies together, so only their mean cost is known.
-		f.groupCost = max(1, (now-progress.since-f.backend.pool.node.roundTrip())/time.Duration(done.group))
+		progress.groupCost = max(1, f.cost(progress, now)/time.Duration(done.group))
 	}
-	s := done.client
-	if done.isQuery {
-		reply = bytes.TrimPrefix(reply, beforeRows)
-	}
-	switch {
-	case s == nil:
-	case progress.failed:
-		done.shape.unmergedUntil = now + unmergedTime
-		f.share.requeue(s)
-	default:
+	f.head = head{since: now, groupCost: progress.groupCost}
+	if s := done.client; s != nil {
 		s.relay(f.backend, reply)
 		out := s.conn.Out()
 		out.B = codec.AppendReadyForQuery(out.B, codec.TxIdle)
-		done.shape.record(f.groupCost, len(reply))
+		done.shape.record(progress.groupCost, len(reply))
 		s.finishRead(true, now)
 	}
 }
 
-// failGroup handles an error, after which the server skips the rest of the group.
-func (f *flight) failGroup() {
-	now := clock.Now()
-	f.slots.first().shape.unmergedUntil = now + unmergedTime
-	f.share.requeue(f.takeGroup()...)
-	f.head = head{since: now}
-}
-
-// takeGroup removes what is left of the head's group, and returns its clients.
-// The slot for its Sync then discards whatever comes before the ready.
-func (f *flight) takeGroup() (clients []*session) {
+// dissolveGroup sends what is left of the head's group again, unmerged. The
+// slot that ends the group then discards whatever comes before the ready.
+func (f *flight) dissolveGroup() {
+	var clients []*session
 	for f.slots.first().group > 0 {
 		if s := f.slots.pop().client; s != nil {
+			s.read.form = selfContained
 			clients = append(clients, s)
 		}
 	}
-	return clients
+	f.share.requeue(clients...)
 }

@@ -6,13 +6,14 @@ import (
 
 	"github.com/jackc/pgx/v5/pgconn"
 
+	"github.com/pgshunt/pgshunt/internal/clock"
 	"github.com/pgshunt/pgshunt/internal/state"
 	"github.com/pgshunt/pgshunt/internal/stats"
 )
 
 const (
 	// maxBatch bounds the reads in one write, and so the work that a stall wastes.
-	maxBatch = 64
+	maxBatch = 32
 	// maxBatchCost does the same for the server's time, so that a batch that is
 	// going well is never taken for a stall.
 	maxBatchCost = 2 * time.Millisecond
@@ -53,7 +54,7 @@ func (w *worker) shareFor(p *connPool, settings *state.Settings) *share {
 	key := shareKey{p, settings.Hash()}
 	sh := w.shares[key]
 	if sh == nil {
-		sh = &share{worker: w, pool: p, settings: settings, width: newWidth()}
+		sh = &share{worker: w, pool: p, settings: settings, width: newWidth(clock.Now())}
 		w.shares[key] = sh
 	}
 	if !sh.settings.Equal(settings) {
@@ -97,6 +98,7 @@ func (sh *share) Run() {
 		}
 	}
 	if !sh.queue.empty() {
+		sh.width.crowded = sh.width.crowded || len(sh.flights) >= sh.width.limit
 		sh.worker.watch.arm()
 	}
 }
@@ -141,8 +143,6 @@ func (sh *share) load(f *flight, now time.Duration) {
 	if f.stalled || f.backend.spent || len(sh.flights) > sh.width.limit || now-f.launched > flightTime {
 		return
 	}
-	// Statements that have just been prepared come first, and a group must lead.
-	merge := f.slots.empty() && now >= sh.unmergedUntil
 	batch, cost := sh.batch[:0], time.Duration(0)
 	for !sh.queue.empty() && len(batch) < maxBatch && cost < maxBatchCost {
 		s := sh.queue.pop()
@@ -159,8 +159,8 @@ func (sh *share) load(f *flight, now time.Duration) {
 	counters := sh.pool.counters(sh.worker)
 	counters.Add(stats.SharedReads, len(batch))
 	counters.Add(stats.SharedBatches, 1)
-	if merge && len(batch) > 1 {
-		batch = f.sendMerged(batch, now)
+	if len(batch) > 1 && now >= sh.unmergedUntil {
+		batch = f.mergeBatches(f.mergeQueries(batch, now), now)
 	}
 	for _, s := range batch {
 		f.send(s)

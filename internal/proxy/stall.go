@@ -31,12 +31,10 @@ func (f *flight) stall() {
 		return
 	}
 	b := f.backend
-	waiting := slices.Clone(f.takePrepared())
 	if f.slots.first().group > 0 {
-		// Until its Sync the server keeps a group's replies, and its locks.
-		waiting = append(waiting, f.takeGroup()...)
-		f.share.unmergedUntil = clock.Now() + longStall
+		f.dissolveGroup() // until it ends the server keeps its replies, and its locks
 	}
+	waiting := slices.Clone(f.takePrepared())
 	followers := f.slots.all()[1:]
 	for i := range followers {
 		if s := followers[i].client; s != nil {
