@@ -54,11 +54,9 @@ func (c *Config) validateSources(at place) {
 	}
 	s.Connections = map[string]*upstream.Server{}
 	for name, url := range s.ConnectionURLs {
-		server, err := upstream.ParseIn(url, at.doc.dir)
-		switch here := at.key("connections").key(name); {
-		case err != nil:
-			here.errorf("%v", err)
-		case !server.HasUser() || server.Database("") == "":
+		here := at.key("connections").key(name)
+		server := here.server(url)
+		if server != nil && (!server.HasUser() || server.Database("") == "") {
 			here.errorf("expected a URL with a user and a database, such as postgres://repl:${PASSWORD}@db1/shop")
 		}
 		s.Connections[name] = server

@@ -18,11 +18,13 @@ const (
 	ProtocolViolation          = "08P01"
 	FeatureNotSupported        = "0A000"
 	InvalidParameterValue      = "22023"
+	UniqueViolation            = "23505"
 	ActiveTransaction          = "25001"
 	InvalidAuthorization       = "28000"
 	InvalidPassword            = "28P01"
 	DependentObjects           = "2BP01"
 	InvalidCatalogName         = "3D000"
+	InvalidSchemaName          = "3F000"
 	InsufficientPrivilege      = "42501"
 	SyntaxError                = "42601"
 	UndefinedColumn            = "42703"
@@ -40,6 +42,7 @@ const (
 	QueryCanceled              = "57014"
 	AdminShutdown              = "57P01"
 	CannotConnectNow           = "57P03"
+	ConfigFileError            = "F0000"
 	InternalError              = "XX000"
 )
 

@@ -15,13 +15,11 @@ import (
 //go:embed describe.sql
 var describeSQL string
 
-// Published is a published table with what is known of its size.
+// Published is a published table and its size.
 type Published struct {
 	Upstream
 	// Rows is the planner's estimate, or 0.
 	Rows int64 `json:"rows"`
-	// Readable reports whether the connection's user can read every row.
-	Readable bool `json:"readable"`
 }
 
 // Publication is the tables that a publication carries, by name.

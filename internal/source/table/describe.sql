@@ -32,11 +32,17 @@ SELECT json_build_object(
             UNION ALL
             SELECT i.inhrelid, i.xmin::text FROM below JOIN pg_inherits i ON i.inhparent = below.oid)
         SELECT string_agg(concat_ws(':', oid, attached, part.relfilenode), ' ' ORDER BY oid)
-        FROM below JOIN pg_class part USING (oid)))),
+        FROM below JOIN pg_class part USING (oid)), (
+        SELECT string_agg(concat_ws(':', field.attnum, field.atttypid), ' ' ORDER BY a.attnum, field.attnum)
+        FROM pg_attribute a
+        JOIN pg_type t ON t.oid = a.atttypid
+        JOIN pg_type element ON element.oid = CASE t.typelem WHEN 0 THEN t.oid ELSE t.typelem END
+        JOIN pg_attribute field ON field.attrelid = element.typrelid AND field.attnum > 0
+        WHERE a.attrelid = c.oid AND a.attnum > 0))),
     'storage', c.relfilenode::bigint,
     'capture', (
-        SELECT max(oid::bigint) FROM pg_event_trigger WHERE evtname LIKE 'pgshunt\_capture%'
-        HAVING bool_and(evtenabled = 'A')),
+        SELECT max(xmin::text::bigint) FROM pg_event_trigger
+        WHERE starts_with(evtname, 'pgshunt_capture_') AND evtenabled = 'A' HAVING count(*) = 3),
     'labels', (
         SELECT json_object_agg(e.oid, e.enumlabel)
         FROM pg_attribute a
@@ -71,7 +77,7 @@ WHERE p.pubname = $1
   AND ($2::oid[] IS NULL OR c.oid = ANY ($2))
   AND c.relkind IN ('r', 'p') AND c.relpersistence = 'p'
   AND c.oid >= 16384 -- not built in
-  AND n.nspname NOT IN ('pgshunt', 'pgshunt_capture', 'pgshunt_source', 'pgshunt_staging')
+  AND n.nspname NOT IN ('pgshunt_capture', 'pgshunt_source', 'pgshunt_staging')
   AND CASE WHEN p.pubviaroot THEN lineage.itself AND NOT lineage.through_ancestor
            ELSE c.relkind = 'r' AND (lineage.itself OR lineage.through_ancestor) END
 ORDER BY n.nspname, c.relname

@@ -81,17 +81,19 @@ type Upstream struct {
 	// Identity is pg_class.relreplident.
 	Identity    string `json:"identity"`
 	Partitioned bool   `json:"partitioned,omitempty"`
+	// Readable says that the connection's user can read every row.
+	Readable bool `json:"readable"`
 	// Listed and Filter are the publication's column list and row filter.
 	Listed []int16 `json:"listed,omitempty"`
 	Filter string  `json:"filter,omitempty"`
 
-	// Membership changes whenever rows may have come or gone with no message in
-	// the stream: the publication was altered, or a partition was attached,
-	// detached or truncated.
+	// Membership changes whenever rows may have changed with no message in the
+	// stream: the publication or a column's composite type was altered, or a
+	// partition was attached, detached or truncated.
 	Membership string `json:"membership"`
 	// Storage changes when the table is rewritten or truncated.
 	Storage uint32 `json:"storage"`
-	// Capture identifies the installed capture trigger, or is 0.
+	// Capture is the transaction that last enabled the capture trigger, or 0.
 	Capture uint32 `json:"capture,omitempty"`
 	// Labels holds the enum labels that the columns use, by OID.
 	Labels map[uint32]string `json:"labels,omitempty"`
@@ -123,11 +125,17 @@ func (u Upstream) Stale(now Upstream) string {
 			return "the enum label " + strconv.Quote(label) + " was renamed"
 		}
 	}
+	redefined := slices.ContainsFunc(u.Columns, func(c Column) bool {
+		current, ok := now.Columns.ByNumber(c.Number)
+		return ok && current.Generated != c.Generated
+	})
 	switch {
 	case u.OID != now.OID:
 		return "it was replaced by another table of the same name"
+	case redefined:
+		return "a generated column changed"
 	case u.Membership != now.Membership:
-		return "its publication or partitions changed"
+		return "its publication, its partitions or a composite type changed"
 	case !slices.Equal(u.Key, now.Key):
 		return "its key changed"
 	case u.Capture != 0 && u.Capture == now.Capture:
@@ -143,5 +151,5 @@ func (u Upstream) Stale(now Upstream) string {
 // Same reports whether now is in every way that matters the table that u was.
 func (u Upstream) Same(now Upstream) bool {
 	u.Capture = 0
-	return u.Stale(now) == "" && u.Name() == now.Name() && u.Identity == now.Identity
+	return u.Stale(now) == "" && u.Name() == now.Name() && u.Readable == now.Readable
 }

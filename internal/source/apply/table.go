@@ -1,0 +1,89 @@
+package apply
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/pgshunt/pgshunt/internal/source/table"
+)
+
+// Table is a table on the target, ready to take changes. Rows hold the written
+// columns of its shape, in order.
+type Table struct {
+	id      int64
+	oid     uint32
+	name    table.Name
+	columns table.Columns
+	// key holds the positions of the key's columns, and equals the operator
+	// that the key's index has for each.
+	key    []int
+	equals []string
+	// observers counts the unique indexes, triggers and rules that see each
+	// change by itself. Foreign keys are triggers too.
+	observers int
+
+	sql     statements
+	pending *buffer
+}
+
+// countObservers is an expression over pg_class c.
+const countObservers = `
+	(SELECT count(*) FROM pg_index WHERE indrelid = c.oid AND (indisunique OR indisexclusion)) +
+	(SELECT count(*) FROM pg_trigger WHERE tgrelid = c.oid AND tgname <> '` + table.Guard + `') +
+	(SELECT count(*) FROM pg_rewrite WHERE ev_class = c.oid)`
+
+const openSQL = `
+	SELECT c.oid, ` + countObservers + `, ARRAY(
+		SELECT format('OPERATOR(%s.%s)', o.oprnamespace::regnamespace, o.oprname)
+		FROM pg_index i, unnest(i.indclass::oid[]) WITH ORDINALITY AS k (class, position)
+		JOIN pg_opclass class ON class.oid = k.class
+		JOIN pg_amop m ON m.amopfamily = class.opcfamily AND m.amopstrategy = 3 -- equality
+			AND m.amoplefttype = class.opcintype AND m.amoprighttype = class.opcintype
+		JOIN pg_operator o ON o.oid = m.amopopr
+		WHERE i.indrelid = c.oid AND i.indisprimary ORDER BY k.position)
+	FROM pg_class c WHERE c.oid = to_regclass($1)`
+
+// Open prepares to apply changes to a table. The id is for a [table.Error].
+func Open(ctx context.Context, conn *pgx.Conn, id int64, name table.Name, shape table.Shape) (*Table, error) {
+	t := &Table{id: id, name: name, columns: shape.Columns.Written()}
+	for _, number := range shape.Key {
+		t.key = append(t.key, slices.IndexFunc(t.columns, func(c table.Column) bool { return c.Number == number }))
+	}
+	err := conn.QueryRow(ctx, openSQL, name.String()).Scan(&t.oid, &t.observers, &t.equals)
+	switch {
+	case errors.Is(err, pgx.ErrNoRows):
+		return nil, table.Blame(id, fmt.Errorf("table %s was dropped or renamed on the target: %w", name, table.ErrDiverged))
+	case err != nil:
+		return nil, err
+	case t.keyed() && len(t.equals) != len(t.key):
+		return nil, table.Blame(id, fmt.Errorf("the primary key of %s was changed on the target: %w", name, table.ErrDiverged))
+	}
+	t.sql = t.statements()
+	return t, nil
+}
+
+func (t *Table) keyed() bool { return len(t.key) > 0 }
+
+// ordered reports whether anything but the table's own key could tell if its
+// changes were merged or reordered.
+func (t *Table) ordered() bool { return t.observers > min(len(t.key), 1) }
+
+// identity returns the positions of the columns that find a row.
+func (t *Table) identity() []int {
+	if t.keyed() {
+		return t.key
+	}
+	return t.everyColumn()
+}
+
+func (t *Table) everyColumn() []int {
+	positions := make([]int, len(t.columns))
+	for i := range positions {
+		positions[i] = i
+	}
+	return positions
+}
