@@ -53,6 +53,7 @@ var poolCounters = [...]struct {
 	{stats.Sent, 1, describePool("sent_bytes_total", "Bytes relayed to clients.")},
 	{stats.SharedReads, 1, describePool("shared_reads_total", "Reads sent in shared pipelines.")},
 	{stats.SharedBatches, 1, describePool("shared_batches_total", "Writes to a server that carried them.")},
+	{stats.MergedReads, 1, describePool("merged_reads_total", "Shared reads that also shared a transaction.")},
 	{stats.Stalls, 1, describePool("shared_stalls_total", "Shared pipelines whose other reads were sent elsewhere.")},
 	{stats.Retries, 1, describePool("read_retries_total", "Reads that were run again on another connection.")},
 	{stats.Intercepts, 1, describePool("rewrites_total", "Statements that the proxy rewrote or answered itself.")},

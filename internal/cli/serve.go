@@ -3,7 +3,6 @@ package cli
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"log/slog"
 	"os"
@@ -19,8 +18,9 @@ import (
 
 func newServe() *cobra.Command {
 	var (
-		path  string
-		flags config.Flags
+		path     string
+		takeOver bool
+		flags    config.Flags
 	)
 	cmd := &cobra.Command{
 		Use:   "serve (--upstream URL | --config FILE)",
@@ -29,7 +29,10 @@ func newServe() *cobra.Command {
 
 SIGHUP reloads the configuration, and keeps the old one if the new is bad.
 SIGTERM stops accepting clients and waits up to limits.drain_timeout for those
-that are busy. SIGINT, or a second SIGTERM, stops at once.`,
+that are busy. SIGINT, or a second SIGTERM, stops at once.
+
+With --take-over it gets the sockets of the pgshunt that is listening on its
+first address, which then drains and exits. No connection is refused.`,
 		Example: `  pgshunt serve --upstream postgres://127.0.0.1:5432
   pgshunt serve --upstream postgres://postgres:secret@db --pool-mode transaction
   pgshunt serve --config pgshunt.yaml`,
@@ -42,7 +45,7 @@ that are busy. SIGINT, or a second SIGTERM, stops at once.`,
 			if cmd.Flags().Changed("upstream") {
 				load = func() (*config.Config, error) { return config.FromFlags(flags) }
 			}
-			return serve(cmd.Context(), load, cmd.ErrOrStderr())
+			return serve(cmd.Context(), app.Options{Load: load, TakeOver: takeOver, Version: version()}, cmd.ErrOrStderr())
 		},
 	}
 	configFlag(cmd, &path)
@@ -50,6 +53,7 @@ that are busy. SIGINT, or a second SIGTERM, stops at once.`,
 	cmd.Flags().StringArrayVar(&flags.Listen, "listen", nil, "the `address` or Unix socket to listen on; may be repeated (default 127.0.0.1:6432)")
 	cmd.Flags().StringVar(&flags.PoolMode, "pool-mode", "", "the pool `mode`: session or transaction (default session)")
 	cmd.Flags().IntVar(&flags.PoolSize, "pool-size", 0, "server connections per database and user, in transaction mode (default 20)")
+	cmd.Flags().BoolVar(&takeOver, "take-over", false, "replace the pgshunt that is listening, if there is one")
 	cmd.MarkFlagsOneRequired("upstream", "config")
 	for _, name := range []string{"upstream", "listen", "pool-mode", "pool-size"} {
 		cmd.MarkFlagsMutuallyExclusive("config", name)
@@ -59,14 +63,14 @@ that are busy. SIGINT, or a second SIGTERM, stops at once.`,
 	return cmd
 }
 
-func serve(ctx context.Context, load func() (*config.Config, error), stderr io.Writer) error {
-	cfg, err := load()
+func serve(ctx context.Context, options app.Options, stderr io.Writer) error {
+	cfg, err := options.Load()
 	if err != nil {
 		return err
 	}
-	var level slog.LevelVar
-	level.Set(cfg.Log.Level.Level())
-	log := newLogger(stderr, cfg.Log.Format, &level)
+	options.Level = new(slog.LevelVar)
+	options.Level.Set(cfg.Log.Level.Level())
+	log := newLogger(stderr, cfg.Log.Format, options.Level)
 
 	// Before listening, so that whoever sees the port open may signal at once.
 	reloads, stops := make(chan os.Signal, 1), make(chan os.Signal, 2)
@@ -75,43 +79,40 @@ func serve(ctx context.Context, load func() (*config.Config, error), stderr io.W
 	signal.Notify(stops, syscall.SIGTERM, syscall.SIGINT)
 	defer signal.Stop(stops)
 
-	p, err := app.Start(cfg, log)
+	p, err := app.Start(cfg, log, options)
 	if err != nil {
 		return err
 	}
 	for _, addr := range p.Addrs() {
-		log.Info("listening", "address", addr.String(), "pool_mode", cfg.Pool.Mode, "version", version())
+		log.Info("listening", "address", addr.String(), "pool_mode", cfg.Pool.Mode, "version", options.Version)
 	}
 	for {
 		select {
 		case <-reloads:
-			next, err := load()
-			if err == nil {
-				err = p.Reload(next)
-			}
-			if err != nil {
-				log.Error("reload failed; the old configuration stays", "err", err)
-				continue
-			}
-			cfg = next
-			level.Set(cfg.Log.Level.Level())
-			log.Info("reloaded")
+			_ = p.Refresh() // it logs the outcome
+		case <-p.Superseded():
+			grace := p.Config().Limits.DrainTimeout
+			log.Info("stopping", "reason", "a new process has taken over", "within", grace.String())
+			drain(ctx, p, log, grace, stops)
+			return nil
 		case sig := <-stops:
 			var grace time.Duration
 			if sig == syscall.SIGTERM {
-				grace = cfg.Limits.DrainTimeout
+				grace = p.Config().Limits.DrainTimeout
 			}
 			log.Info("stopping", "signal", sig.String(), "within", grace.String())
-			return drain(ctx, p, grace, stops)
+			drain(ctx, p, log, grace, stops)
+			return nil
 		case <-ctx.Done():
-			return drain(ctx, p, 0, stops)
+			drain(ctx, p, log, 0, stops)
+			return nil
 		}
 	}
 }
 
 // drain stops the proxy, giving its clients until the grace period ends or
 // another signal comes. Having to cut them off then is no failure.
-func drain(ctx context.Context, p *app.App, grace time.Duration, stops <-chan os.Signal) error {
+func drain(ctx context.Context, p *app.App, log *slog.Logger, grace time.Duration, stops <-chan os.Signal) {
 	ctx, cancel := context.WithTimeout(ctx, grace)
 	defer cancel()
 	go func() {
@@ -121,10 +122,9 @@ func drain(ctx context.Context, p *app.App, grace time.Duration, stops <-chan os
 		case <-ctx.Done():
 		}
 	}()
-	if err := p.Shutdown(ctx); err != nil && !errors.Is(err, ctx.Err()) {
-		return fmt.Errorf("stopping: %w", err)
+	if err := p.Shutdown(ctx); err != nil {
+		log.Warn("not every client had finished", "error", err)
 	}
-	return nil
 }
 
 func newLogger(w io.Writer, format config.LogFormat, level slog.Leveler) *slog.Logger {

@@ -86,6 +86,8 @@ type Pool struct {
 	WaitTimeout time.Duration `yaml:"wait_timeout"`
 	IdleTimeout time.Duration `yaml:"idle_timeout"`
 	Lifetime    time.Duration `yaml:"lifetime"`
+	// DNSInterval is how often servers' host names are looked up again.
+	DNSInterval time.Duration `yaml:"dns_interval"`
 	ShareReads  bool          `yaml:"share_reads"`
 	// Prepared is the number of statements kept per server connection.
 	Prepared int `yaml:"prepared"`
@@ -146,6 +148,7 @@ func (c *Config) setDefaults() {
 		WaitTimeout: 30 * time.Second,
 		IdleTimeout: 10 * time.Minute,
 		Lifetime:    time.Hour,
+		DNSInterval: 15 * time.Second,
 		ShareReads:  true,
 		Prepared:    1000,
 	}

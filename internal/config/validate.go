@@ -145,6 +145,7 @@ func (c *Config) validateNumbers(at place) {
 	positive(pool.key("wait_timeout"), c.Pool.WaitTimeout)
 	positive(pool.key("idle_timeout"), c.Pool.IdleTimeout)
 	positive(pool.key("lifetime"), c.Pool.Lifetime)
+	positive(pool.key("dns_interval"), c.Pool.DNSInterval)
 	positive(limits.key("clients"), c.Limits.Clients)
 	positive(limits.key("login_timeout"), c.Limits.LoginTimeout)
 	positive(limits.key("prepared_per_client"), c.Limits.PreparedPerClient)

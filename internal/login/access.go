@@ -1,14 +1,13 @@
 package login
 
 import (
-	"errors"
 	"fmt"
 	"net/netip"
 	"os/user"
 	"slices"
 	"strconv"
-	"syscall"
 
+	"github.com/pgshunt/pgshunt/internal/peer"
 	"github.com/pgshunt/pgshunt/internal/pgerr"
 )
 
@@ -86,18 +85,8 @@ func (c *Client) describe(database string) string {
 
 // systemUser returns who owns the other end of the client's Unix socket.
 func (c *Client) systemUser() (string, error) {
-	socket, ok := c.socket.(syscall.Conn)
-	if !ok {
-		return "", errors.ErrUnsupported
-	}
-	raw, err := socket.SyscallConn()
+	uid, err := peer.UID(c.socket)
 	if err != nil {
-		return "", err
-	}
-	var uid uint32
-	var uidErr error
-	err = raw.Control(func(fd uintptr) { uid, uidErr = peerUID(int(fd)) })
-	if err := errors.Join(err, uidErr); err != nil {
 		return "", err
 	}
 	owner, err := user.LookupId(strconv.FormatUint(uint64(uid), 10))

@@ -1,10 +1,12 @@
 package proxy
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net"
 	"net/netip"
 	"runtime/debug"
@@ -21,8 +23,12 @@ import (
 	"github.com/pgshunt/pgshunt/internal/state"
 )
 
-// acceptPause is the wait after accept fails, as it does for want of descriptors.
-const acceptPause = 20 * time.Millisecond
+const (
+	// acceptPause is the wait after accept fails, as it does for want of descriptors.
+	acceptPause = 20 * time.Millisecond
+	// farewellTime bounds the sending of a refusal.
+	farewellTime = time.Second
+)
 
 // clientInfo is what is known of a client from its login. It never changes.
 type clientInfo struct {
@@ -35,103 +41,164 @@ type clientInfo struct {
 }
 
 func (p *Proxy) accept(listener net.Listener) {
-	for {
-		if err := p.lobby.enter(p.ctx); err != nil {
-			return
-		}
+	defer p.accepting.Add(-1)
+	for failing := false; ; {
 		conn, err := listener.Accept()
-		if err == nil {
-			p.background.Go(func() { p.serveLogin(conn) })
-			continue
-		}
-		p.lobby.leave()
-		if errors.Is(err, net.ErrClosed) {
+		switch {
+		case errors.Is(err, net.ErrClosed):
 			return
+		case err == nil:
+			p.receive(conn)
+		case !p.lobby.evict(false, errCrowdedOut):
+			if !failing {
+				p.log.Warn("cannot accept connections", "error", err)
+			}
+			time.Sleep(acceptPause)
 		}
-		p.log.Warn("cannot accept a connection", "error", err)
-		time.Sleep(acceptPause)
+		failing = err != nil
 	}
 }
 
+// receive starts a login once the lobby has room. Meanwhile others wait in the
+// kernel's queue, where they take no descriptor.
+func (p *Proxy) receive(conn net.Conn) {
+	ctx, dismiss := context.WithCancelCause(p.ctx)
+	v := &visitor{Conn: conn, dismiss: dismiss, gone: make(chan struct{})}
+	for !p.lobby.enter(v, p.budget.strangers(p.config(), int(p.clients.Load()))) {
+		if !p.lobby.evict(false, errCrowdedOut) {
+			time.Sleep(pollInterval)
+		}
+	}
+	limit := p.config().Limits.LoginTimeout
+	v.timeout = time.AfterFunc(limit, func() { dismiss(errLoginTimeout(limit)) })
+	p.background.Go(func() { p.serveLogin(ctx, v) })
+}
+
+func errLoginTimeout(limit time.Duration) *pgconn.PgError {
+	return pgerr.New(pgerr.QueryCanceled, "canceling authentication due to timeout",
+		fmt.Sprintf("The proxy's limits.login_timeout is %s.", limit))
+}
+
 // serveLogin takes a connection as far as an event loop, or refuses it.
-func (p *Proxy) serveLogin(conn net.Conn) {
-	g := p.current.Load()
-	g.users.Add(1)
-	deadline := time.Now().Add(g.config.Limits.LoginTimeout)
-	ctx, stop := context.WithDeadline(p.ctx, deadline)
+func (p *Proxy) serveLogin(ctx context.Context, v *visitor) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			p.log.Error("recovered from a panic", "error", fmt.Sprint(cause), "stack", string(debug.Stack()))
 		}
-		stop()
-		g.users.Add(-1)
-		p.lobby.leave()
+		v.timeout.Stop()
+		v.dismiss(nil)
+		v.Close() // a loop that takes the connection has a duplicate
+		p.lobby.leave(v)
 	}()
-	defer conn.Close() // a loop that takes the connection has a duplicate
-	defer context.AfterFunc(ctx, func() { conn.Close() })()
+	defer context.AfterFunc(ctx, func() {
+		now := time.Now()
+		_, _ = v.SetReadDeadline(now), v.SetWriteDeadline(now.Add(farewellTime)) // they fail only once it is closed
+	})()
 
-	client, err := g.gate.Greet(loop.Wrap(conn))
-	if err == nil && client.Cancel != nil {
+	client, err := p.current.Load().gate.Greet(loop.Wrap(v))
+	switch {
+	case err != nil:
+	case client.Cancel != nil:
 		p.cancel(ctx, client.Cancel.PID, client.Cancel.Secret)
-		return
+	default:
+		err = p.admit(ctx, v, client)
 	}
-	if err == nil {
-		err = p.admit(ctx, g, client)
+	if err != nil {
+		p.turnAway(client, cmp.Or(context.Cause(ctx), err))
 	}
-	if refusal, ok := errors.AsType[*pgconn.PgError](err); ok {
+}
+
+// turnAway tells a client why its login has failed, if it can be told.
+func (p *Proxy) turnAway(client *login.Client, err error) {
+	refusal, ok := errors.AsType[*pgconn.PgError](err)
+	level := slog.LevelInfo
+	if !ok || refusal == errCrowdedOut { // as port scans and health checks cause by the thousand
+		level = slog.LevelDebug
+	}
+	p.log.Log(p.ctx, level, "login refused", "client", client.Addr.String(), "user", client.User, "database", client.Database, "error", err)
+	if ok {
 		p.mu.Lock()
 		p.refusals[refusal.Code]++
 		p.mu.Unlock()
-		p.log.Info("login refused", "client", client.Addr, "user", client.User, "database", client.Database, "error", err)
 		_, _ = client.Net.Write(pgerr.Append(nil, pgerr.WithSeverity(refusal, "FATAL")))
 	}
 }
 
-// admit checks a client and gives it to a loop.
-func (p *Proxy) admit(ctx context.Context, g *generation, client *login.Client) (err error) {
+// admit counts a client, holds it through any pause, and logs it in.
+func (p *Proxy) admit(ctx context.Context, v *visitor, client *login.Client) (err error) {
+	if g := p.current.Load(); wantsConsole(g.config, client) {
+		g.users.Add(1)
+		defer g.users.Add(-1)
+		return p.admitToConsole(ctx, g, client)
+	}
 	count := int(p.clients.Add(1))
 	defer func() {
 		if err != nil {
 			p.clients.Add(-1)
 		}
 	}()
-	if limit := min(g.config.Limits.Clients, p.maxClients); count > limit {
-		return errTooMany("clients", limit, "limits.clients, and the limit on open files,")
+	if cfg := p.config(); count > p.budget.clients(cfg) && !p.lobby.evict(true, errCrowdedOut) {
+		return p.budget.errFull(cfg)
 	}
+	p.lobby.count(v)
 
-	key := profileKey{
-		generation:  g,
-		identity:    identity{client.User, client.Database, state.NewSettings(client.Fixed).Key()},
-		pooled:      g.config.Pool.Mode == config.Transaction && !client.Replication,
-		replication: client.Replication,
+	for {
+		g := p.current.Load()
+		key := profileKey{
+			generation:  g,
+			identity:    identity{client.User, client.Database, state.NewSettings(client.Fixed).Key()},
+			pooled:      g.config.Pool.Mode == config.Transaction && !client.Replication,
+			replication: client.Replication,
+		}
+		servers, tracked, err := key.plan()
+		if err != nil {
+			return err
+		}
+		home := g.servers[servers[0]].primary.upstream
+		// Before the password, since checking that may take the server. A pause
+		// is often for a reload, so after one the plan is made again.
+		if waited, err := p.awaitResume(ctx, v, home.Database(client.Database)); err != nil {
+			return err
+		} else if !waited {
+			return p.logIn(ctx, v, client, key, login.Target{Server: home, NeedsCredential: tracked, Wrap: loop.Wrap})
+		}
 	}
-	servers, tracked, err := key.plan()
-	if err != nil {
-		return err
-	}
-	home := g.servers[servers[0]]
-	grant, err := g.gate.Authenticate(ctx, client, login.Target{Server: home.primary.upstream, NeedsCredential: tracked, Wrap: loop.Wrap})
-	if err != nil {
-		return err
-	}
-	pr, err := p.join(key, client.Fixed, grant.Credential)
-	if err != nil {
-		return err
-	}
+}
 
-	s := &session{
-		worker: p.nextWorker(), profile: pr, status: codec.TxIdle,
-		framer: codec.NewFrontendFramer(codec.MaxBody), info: clientInfo{connected: clock.Now()},
+// logIn checks a client and gives it to a loop.
+func (p *Proxy) logIn(ctx context.Context, v *visitor, client *login.Client, key profileKey, home login.Target) error {
+	g := key.generation
+	g.users.Add(1)
+	defer g.users.Add(-1)
+	grant, err := g.gate.Authenticate(ctx, client, home)
+	if err != nil {
+		return err
 	}
-	if err = s.open(ctx, client, grant); err != nil {
+	if !key.pooled && grant.Relayed == nil { // a pause may have begun, and no pool would hold this client
+		if _, err := p.awaitResume(ctx, v, home.Server.Database(client.Database)); err != nil {
+			return err
+		}
+	}
+	pr, err := p.join(key, client.Fixed, grant.Credential, true)
+	if err != nil {
+		return err
+	}
+	if err = p.newSession(pr).open(ctx, client, grant); err != nil {
 		p.leave(pr)
 	}
 	return err
 }
 
+func (p *Proxy) newSession(pr *profile) *session {
+	return &session{
+		worker: p.nextWorker(), profile: pr, status: codec.TxIdle,
+		framer: codec.NewFrontendFramer(codec.MaxBody), info: clientInfo{connected: clock.Now()},
+	}
+}
+
 // open gets the session what it needs from a server, and starts it on its loop.
 func (s *session) open(ctx context.Context, client *login.Client, grant login.Grant) (err error) {
-	p, home := s.worker.proxy, s.profile.home.primary
+	home := s.profile.home.primary
 	var own *serverConn
 	var hello *greeting
 	if s.profile.pooled {
@@ -144,23 +211,30 @@ func (s *session) open(ctx context.Context, client *login.Client, grant login.Gr
 	if err != nil {
 		return err
 	}
-	s.startup, s.settings, s.told = hello.settings, hello.settings, hello.reported
+	if err = s.moveToLoop(client, own, hello); err != nil && own != nil {
+		own.conn.Close()
+		home.unreserve()
+	}
+	return err
+}
 
+// moveToLoop hands over the client's connection, and its own to a server if it has one.
+func (s *session) moveToLoop(client *login.Client, own *serverConn, hello *greeting) (err error) {
+	s.startup, s.settings, s.told = hello.settings, hello.settings, hello.reported
 	if addr, ok := client.Addr.(*net.TCPAddr); ok {
 		s.info.addr = addr.AddrPort()
 	}
 	_, s.info.tls = client.Net.(*tls.Conn)
 	if s.conn, err = loop.Adopt(client.Net, client.Rest()); err != nil {
-		p.log.Warn("cannot serve a client", "client", client.Addr, "error", err)
-	} else if long := client.Minor >= codec.Version32.Minor(); !s.worker.loop.Post(loop.Func(func() { s.start(own, hello, long) })) {
+		s.worker.proxy.log.Warn("cannot serve a client", "client", client.Addr.String(), "error", err)
+		return err
+	}
+	long := client.Minor >= codec.Version32.Minor()
+	if !s.worker.loop.Post(loop.Func(func() { s.start(own, hello, long) })) {
 		s.conn.Close()
-		err = errStopped
+		return errStopped
 	}
-	if err != nil && own != nil {
-		own.conn.Close()
-		home.unreserve()
-	}
-	return err
+	return nil
 }
 
 // connectPrivate returns the connection that a client in session mode starts with.
@@ -214,18 +288,3 @@ func (p *Proxy) forget(s *session) {
 	p.leave(s.profile)
 	p.clients.Add(-1)
 }
-
-// lobby bounds the connections that have yet to log in. More wait in the
-// kernel's queue, where they take no descriptor from the servers' share.
-type lobby chan struct{}
-
-func (l lobby) enter(ctx context.Context) error {
-	select {
-	case l <- struct{}{}:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
-func (l lobby) leave() { <-l }

@@ -10,6 +10,7 @@ import (
 	"github.com/pgshunt/pgshunt/codec"
 	"github.com/pgshunt/pgshunt/internal/clock"
 	"github.com/pgshunt/pgshunt/internal/loop"
+	"github.com/pgshunt/pgshunt/internal/pgerr"
 	"github.com/pgshunt/pgshunt/internal/state"
 	"github.com/pgshunt/pgshunt/internal/upstream"
 	"github.com/pgshunt/pgshunt/router"
@@ -63,10 +64,15 @@ func (s *session) routeHere(sh *shape) *target {
 	case t != nil:
 		return t
 	}
-	if sh.command == router.Fetch || sh.command == router.Move || sh.command == router.Close {
-		if b := s.cursorHolder(); b != nil {
-			return s.targetOf(b)
-		}
+	var holder *backend
+	switch sh.command {
+	case router.Fetch, router.Move, router.Close:
+		holder = s.holder(state.HeldCursors)
+	case router.Deallocate:
+		holder = s.holder(state.SQLPrepared)
+	}
+	if holder != nil {
+		return s.targetOf(holder)
 	}
 	return s.profile.home
 }
@@ -78,9 +84,10 @@ func (s *session) targetOf(b *backend) *target {
 	return s.profile.targets[b.pool.node.server.name]
 }
 
-func (s *session) cursorHolder() *backend {
+// holder returns the connection that is kept for the given reason, or nil.
+func (s *session) holder(pin state.Pins) *backend {
 	for _, b := range s.held {
-		if b.pins&state.HeldCursors != 0 {
+		if b.pins&pin != 0 {
 			return b
 		}
 	}
@@ -101,7 +108,7 @@ func (s *session) enter(sh *shape) bool {
 	if sh.Effects&router.ReadsSequence != 0 {
 		n.prefer = s.lastWriter
 	}
-	s.read.pool = n.pool
+	s.read.pool, s.opensSnapshot = n.pool, sh.takesSnapshot()
 	b, c := s.obtain(n, s)
 	if b == nil {
 		s.claim, s.phase = c, acquiring
@@ -189,6 +196,10 @@ func (s *session) denied(err *pgconn.PgError) {
 		return
 	}
 	s.endRead()
+	if err.Code == pgerr.InvalidPassword { // only a new login can mend that
+		s.fatal(err)
+		return
+	}
 	s.refuse(err)
 	s.resume()
 }
@@ -197,12 +208,22 @@ func (s *session) denied(err *pgconn.PgError) {
 func (s *session) activate(b *backend) {
 	s.active, s.read.fallback = b, anywhere
 	b.pool.node.addLoad(1)
+	// Inside the transaction, discarding saves the server a reply of its own. But
+	// it fixes the snapshot, so the first statement must be about to do that too.
+	discard := s.begin != nil && s.opensSnapshot && s.disownsSequences(b)
+	s.opensSnapshot = false
 	s.beginLease(b)
 	if s.begin == nil {
 		return
 	}
 	// With no Sync, so that nothing after it can run if it fails.
 	b.sendUnsynced("", s.begin.begin, request{audience: vital})
+	if discard {
+		b.sendUnsynced("", discardSequences, request{audience: vital})
+	}
+	if !s.beginPortal {
+		b.sendClose(codec.KindPortal, "", request{audience: vital})
+	}
 	b.unnamed, s.begin = 0, nil
 	if s.status == codec.TxFailed {
 		b.sendAbort()
@@ -240,13 +261,18 @@ func (s *session) pins() (pins state.Pins) {
 	return pins
 }
 
-// followReload moves a client that has no connection to the current configuration.
-func (s *session) followReload() {
+// followReload moves a client that has no connection to the current
+// configuration. It reports false, and has ended the client, if that has no route for it.
+func (s *session) followReload() bool {
 	p := s.worker.proxy
-	if s.profile.generation == p.current.Load() || !s.profile.pooled || len(s.held) > 0 {
-		return
+	if s.profile.generation == p.current.Load() || !s.mayFollowReload() {
+		return true
 	}
-	if next := p.successor(s.profile); next != nil {
-		s.profile, s.inspected, s.read.share = next, nil, nil
+	next, err := p.successor(s.profile)
+	if err != nil {
+		s.fatal(pgerr.From(err, pgerr.InternalError))
+		return false
 	}
+	s.profile, s.inspected, s.read.share = next, nil, nil
+	return true
 }

@@ -98,6 +98,8 @@ func (p *Proxy) cancel(ctx context.Context, pid uint32, secret []byte) {
 	if s := p.keys.find(pid, secret); s != nil {
 		s.worker.loop.Post(loop.Func(func() { s.cancel(stop) }))
 		<-ctx.Done()
+	} else {
+		p.predecessor.cancel(ctx, pid, secret)
 	}
 }
 

@@ -53,10 +53,10 @@ type connPool struct {
 	connections atomic.Int32
 	// dialError is why the latest dial failed, if it did.
 	dialError atomic.Pointer[error]
-	// lastLogin is guarded by Proxy.mu.
-	lastLogin time.Duration
-	greetings greetings
-	byWorker  []stats.Counters
+	// lastLogin, and when the latest pause ended, are guarded by Proxy.mu.
+	lastLogin, resumed time.Duration
+	greetings          greetings
+	byWorker           []stats.Counters
 }
 
 func newConnPool(p *Proxy, n *node, id identity, fixed []upstream.Param) *connPool {
@@ -111,8 +111,10 @@ func (p *connPool) dial() {
 		if full {
 			p.proxy.makeRoom(p)
 		}
+		// Connections from before a password changed still work, and the next login brings the new one.
+		outdated := pgerr.Code(err) == pgerr.InvalidPassword && p.Counts().Busy > 0
 		// A replica's clients have the primary to turn to.
-		if p.node.isReplica() || (!full && !upstream.Transient(err)) {
+		if p.node.isReplica() || (!full && !outdated && !upstream.Transient(err)) {
 			p.expire(forever, errConnect(p.node.server.name, err))
 		}
 		select {
@@ -165,6 +167,9 @@ func (p *connPool) connect(params []upstream.Param, credential upstream.Credenti
 }
 
 func (p *connPool) login(params []upstream.Param, credential upstream.Credential) (*upstream.Conn, error) {
+	if p.node.upstream == nil {
+		return nil, errNoServer
+	}
 	ctx, stop := context.WithTimeout(p.proxy.ctx, p.proxy.config().Limits.LoginTimeout)
 	defer stop()
 	return p.node.upstream.Connect(ctx, upstream.Request{
@@ -224,7 +229,7 @@ func (p *connPool) recycle() {
 // tend ends the waits and the idle connections that have lasted too long.
 func (p *connPool) tend(cfg *config.Config, now time.Duration) {
 	counts := p.Counts()
-	if deadline := now - cfg.Pool.WaitTimeout; counts.Waiting > 0 && counts.WaitingSince < deadline {
+	if deadline := now - cfg.Pool.WaitTimeout; counts.Waiting > 0 && max(counts.WaitingSince, p.resumed) < deadline {
 		var cause error
 		if last := p.dialError.Load(); last != nil {
 			cause = *last

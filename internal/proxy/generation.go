@@ -2,8 +2,6 @@ package proxy
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"slices"
 	"sync/atomic"
 
@@ -58,8 +56,9 @@ func (p *Proxy) newGeneration(cfg *config.Config, rules Rules, old *generation) 
 	for name, entry := range cfg.Servers {
 		if old != nil && old.servers[name] != nil && old.servers[name].matches(entry) {
 			g.servers[name] = old.servers[name]
+			g.servers[name].adoptCertificates(entry)
 		} else {
-			g.servers[name] = newServer(entry, len(p.workers))
+			g.servers[name] = p.newServer(entry)
 		}
 		g.servers[name].maxLag.Store(int64(entry.MaxLag))
 	}
@@ -102,6 +101,8 @@ type profile struct {
 	tracked bool
 	// shared says that its reads may go in shared pipelines.
 	shared bool
+	// console says that its statements are all for the console's handler.
+	console bool
 
 	home    *target
 	routes  [router.NumCommands]*target
@@ -139,8 +140,9 @@ func (k profileKey) plan() (names []string, tracked bool, err error) {
 	return names, k.pooled || len(names) > 1 || len(g.servers[names[0]].replicas) > 0, nil
 }
 
-// join counts a client in its profile, which it makes if need be.
-func (p *Proxy) join(key profileKey, fixed []upstream.Param, credential upstream.Credential) (*profile, error) {
+// join counts a client in its profile, which it makes if need be. Unless the
+// credential is fresh from a login, a pool that has one keeps its own.
+func (p *Proxy) join(key profileKey, fixed []upstream.Param, credential upstream.Credential, fresh bool) (*profile, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	pr := p.profiles[key]
@@ -170,11 +172,13 @@ func (p *Proxy) join(key profileKey, fixed []upstream.Param, credential upstream
 	pr.clients++
 	for _, t := range pr.targets {
 		for _, pool := range t.pools() {
-			pool.credential.Store(&credential)
+			if fresh || pool.credential.Load() == nil {
+				pool.credential.Store(&credential)
+			}
 			pool.lastLogin = clock.Now()
 		}
 		t.server.latest.Store(t.primary)
-		if (pr.pooled || len(t.replicas) > 0) && p.current.Load().servers[t.server.name] == t.server {
+		if pr.pooled || len(t.replicas) > 0 {
 			t.server.watch(p)
 		}
 	}
@@ -200,7 +204,7 @@ func (p *Proxy) newTarget(pr *profile, s *server, fixed []upstream.Param) *targe
 	for _, n := range s.replicas {
 		t.replicas = append(t.replicas, poolOn(n))
 	}
-	if database := t.primary.database; s.isPostgres() && (pr.pooled || len(s.replicas) > 0) {
+	if database := t.primary.database; s.isPostgres() && !s.closed.Load() && (pr.pooled || len(s.replicas) > 0) {
 		if s.catalogs[database] == nil {
 			s.catalogs[database] = catalog.New(func(ctx context.Context) (*pgconn.PgConn, error) {
 				return s.primary.connectForLookup(ctx, database, t.primary)
@@ -216,51 +220,20 @@ type poolKey struct {
 	identity
 }
 
-// successor moves a client to the current generation. It returns nil, and
-// leaves the client where it is, if that has no route for it.
-func (p *Proxy) successor(old *profile) *profile {
+// successor moves a client to the current generation. It fails, and leaves
+// the client where it is, if that has no route for it.
+func (p *Proxy) successor(old *profile) (*profile, error) {
 	key, home := old.profileKey, old.home.primary
 	key.generation = p.current.Load()
-	next, err := p.join(key, home.fixedParams, *home.credential.Load())
-	if err != nil {
-		return nil
+	next, err := p.join(key, home.fixedParams, *home.credential.Load(), false)
+	if err == nil {
+		p.leave(old)
 	}
-	p.leave(old)
-	return next
+	return next, err
 }
 
 func (p *Proxy) leave(pr *profile) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	pr.clients--
-}
-
-// Reload puts a new configuration into effect, or else leaves the old one
-// running. Clients that share connections move to it between transactions;
-// the others keep their servers and routes.
-func (p *Proxy) Reload(cfg *config.Config, rules Rules) error {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	old := p.current.Load()
-	if !slices.Equal(cfg.Listen, old.config.Listen) || cfg.Loops != old.config.Loops {
-		return errors.New("listen and loops cannot change without a restart")
-	}
-	g, err := p.newGeneration(cfg, rules, old)
-	if err != nil {
-		return fmt.Errorf("reload: %w", err)
-	}
-	p.current.Store(g)
-	p.retired = append(p.retired, retiredGeneration{generation: old})
-	for name, s := range old.servers {
-		if g.servers[name] != s {
-			s.close(p)
-		}
-	}
-	for key, pool := range p.pools {
-		pool.SetLimits(poolLimits(cfg))
-		if s := key.node.server; g.servers[s.name] != s {
-			pool.recycle()
-		}
-	}
-	return nil
 }

@@ -39,17 +39,21 @@ func (p *Proxy) keepHouse() {
 			cfg, now := p.config(), clock.Now()
 			p.eachPool(nil, func(pool *connPool) { pool.tend(cfg, now) })
 		case <-sweep.C:
-			limit := p.config().Limits.IdleInTransaction
+			limit, behind := p.config().Limits.IdleInTransaction, p.sweep()
 			for _, w := range p.workers {
-				w.loop.Post(loop.Func(func() { w.sweep(limit) }))
+				w.loop.Post(loop.Func(func() {
+					if w.sweep(limit); behind {
+						w.catchUp()
+					}
+				}))
 			}
-			p.sweep()
 		}
 	}
 }
 
 // sweep drops the profiles, pools, catalogs and generations that are out of use.
-func (p *Proxy) sweep() {
+// It reports whether any client could move to a newer generation.
+func (p *Proxy) sweep() (behind bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	current := p.current.Load()
@@ -61,6 +65,7 @@ func (p *Proxy) sweep() {
 			delete(p.profiles, key)
 			continue
 		}
+		behind = behind || (pr.pooled && key.generation != current)
 		for _, t := range pr.targets {
 			catalogs[t.catalog] = true
 			for _, pool := range t.pools() {
@@ -72,7 +77,7 @@ func (p *Proxy) sweep() {
 		if pools[pool] || pool.connections.Load() > 0 || pool.Counts().Dialing > 0 {
 			return false
 		}
-		if key.node.server == current.servers[key.node.server.name] && clock.Now()-pool.lastLogin <= current.config.Pool.IdleTimeout {
+		if !key.node.server.closed.Load() && clock.Now()-pool.lastLogin <= current.config.Pool.IdleTimeout {
 			return false
 		}
 		p.ledger.keep(pool)
@@ -96,6 +101,7 @@ func (p *Proxy) sweep() {
 		old.unused = unused
 	}
 	p.retired = slices.DeleteFunc(p.retired, func(old retiredGeneration) bool { return old.generation == nil })
+	return behind
 }
 
 // makeRoom closes the idle connections of the other pools on the same node, for one

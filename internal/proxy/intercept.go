@@ -20,6 +20,9 @@ const textOID = 25
 // match asks the handlers about a text, which is copied only if one wants its
 // command. It reports false if it has refused the message.
 func (s *session) match(sh *shape, sql []byte) (claimed intercept.Statement, ok bool) {
+	if s.profile.console {
+		return s.matchConsole(sql)
+	}
 	g := s.worker.proxy.current.Load()
 	if !g.wants(sh) || s.profile.replication {
 		return nil, true

@@ -14,24 +14,17 @@ package proxy
 import (
 	"context"
 	"crypto/rand"
-	"errors"
-	"fmt"
 	"log/slog"
-	"math"
 	"net"
 	"runtime"
 	"strings"
 	"sync"
 	"sync/atomic"
-	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/pgshunt/pgshunt/internal/config"
+	"github.com/pgshunt/pgshunt/internal/intercept"
+	"github.com/pgshunt/pgshunt/internal/stats"
 )
-
-// drainPoll is how often Shutdown looks for clients that have fallen idle.
-const drainPoll = 10 * time.Millisecond
 
 // Proxy is a running proxy. Its methods are safe for concurrent use.
 type Proxy struct {
@@ -44,15 +37,26 @@ type Proxy struct {
 	ctx        context.Context
 	stop       context.CancelFunc
 	background sync.WaitGroup
-	listeners  []net.Listener
 	workers    []*worker
 	turn       atomic.Uint32
 
-	lobby      lobby
-	clients    atomic.Int32
-	maxClients int
-	draining   atomic.Bool
-	keys       cancelKeys
+	listeners []net.Listener
+	console   intercept.Handler
+	// accepting counts the listeners that may yet yield a connection.
+	accepting atomic.Int32
+	draining  atomic.Bool
+	halted    sync.Once
+
+	budget      budget
+	lobby       lobby
+	clients     atomic.Int32
+	keys        cancelKeys
+	predecessor predecessor
+
+	// reloading is taken before mu, and held while files are read, as mu must never be.
+	reloading sync.Mutex
+	// latencies outlive a reload that changes a server's URL.
+	latencies map[NodeName][]stats.ByCommand
 
 	mu       sync.Mutex
 	profiles map[profileKey]*profile
@@ -63,16 +67,21 @@ type Proxy struct {
 	refusals map[string]int64 // by SQLSTATE
 }
 
-// New starts a proxy, which is listening when it returns.
+// New starts a proxy that has no listeners yet. It closes the rules when it is
+// done with them, unless it fails.
 func New(cfg *config.Config, rules Rules, log *slog.Logger) (_ *Proxy, err error) {
 	p := &Proxy{
 		log: log, namePrefix: "pgshunt_" + strings.ToLower(rand.Text()[:6]),
 		keys:     cancelKeys{sessions: make(map[cancelKey]*session)},
 		profiles: make(map[profileKey]*profile), pools: make(map[poolKey]*connPool),
-		ledger: make(ledger), refusals: make(map[string]int64),
+		ledger: make(ledger), refusals: make(map[string]int64), latencies: make(map[NodeName][]stats.ByCommand),
+		paused: pauses{make(map[string]bool), make(chan struct{})},
 	}
-	if err := p.budgetDescriptors(cfg); err != nil {
+	if p.budget, err = readBudget(loopCount(cfg)); err != nil {
 		return nil, err
+	}
+	if clients := p.budget.clients(cfg); clients < cfg.Limits.Clients {
+		log.Info("the limit on open files allows fewer clients than limits.clients", "files", p.budget.limit, "clients", clients)
 	}
 	p.ctx, p.stop = context.WithCancel(context.Background())
 	defer func() {
@@ -94,18 +103,20 @@ func New(cfg *config.Config, rules Rules, log *slog.Logger) (_ *Proxy, err error
 		return nil, err
 	}
 	p.current.Store(g)
-	for _, address := range cfg.Listen {
-		listener, err := Listen(p.ctx, address, false)
-		if err != nil {
-			return nil, err
-		}
-		p.listeners = append(p.listeners, listener)
-	}
-	for _, listener := range p.listeners {
+	p.background.Go(p.keepHouse)
+	p.background.Go(p.followDNS)
+	return p, nil
+}
+
+// Serve starts to take clients from the listeners, which Shutdown closes. The
+// console is asked about every statement of the console's clients, and must
+// claim or refuse each. Serve is called once, before Shutdown.
+func (p *Proxy) Serve(listeners []net.Listener, console intercept.Handler) {
+	p.listeners, p.console = listeners, console
+	p.accepting.Store(int32(len(listeners)))
+	for _, listener := range listeners {
 		p.background.Go(func() { p.accept(listener) })
 	}
-	p.background.Go(p.keepHouse)
-	return p, nil
 }
 
 // loopCount leaves half the processors to the kernel's networking and to logins.
@@ -114,22 +125,6 @@ func loopCount(cfg *config.Config) int {
 		return cfg.Loops
 	}
 	return max(1, runtime.GOMAXPROCS(0)/2)
-}
-
-// budgetDescriptors shares out the limit on open files, so that clients cannot
-// take the descriptors that their server connections need.
-func (p *Proxy) budgetDescriptors(cfg *config.Config) error {
-	var limit unix.Rlimit
-	if err := unix.Getrlimit(unix.RLIMIT_NOFILE, &limit); err != nil {
-		return fmt.Errorf("read the limit on open files: %w", err)
-	}
-	files := int(min(limit.Cur, math.MaxInt32))
-	p.lobby = make(lobby, min(max(files/8, 1), 8192))
-	p.maxClients = files - files/4
-	if cfg.Pool.Mode == config.Session {
-		p.maxClients /= 2
-	}
-	return nil
 }
 
 func (w *worker) run() {
@@ -144,83 +139,23 @@ func (p *Proxy) config() *config.Config { return p.current.Load().config }
 // Config returns the configuration in effect.
 func (p *Proxy) Config() *config.Config { return p.config() }
 
-// Draining reports whether Shutdown has been called.
-func (p *Proxy) Draining() bool { return p.draining.Load() }
-
 func (p *Proxy) nextWorker() *worker { return p.workers[int(p.turn.Add(1)%uint32(len(p.workers)))] }
-
-// Addrs returns the addresses that the proxy is listening on.
-func (p *Proxy) Addrs() []net.Addr {
-	addrs := make([]net.Addr, len(p.listeners))
-	for i, listener := range p.listeners {
-		addrs[i] = listener.Addr()
-	}
-	return addrs
-}
-
-// Shutdown stops listening, and ends each client as soon as it is between
-// transactions. When ctx ends it cuts off the rest, and says how many.
-func (p *Proxy) Shutdown(ctx context.Context) (err error) {
-	p.draining.Store(true)
-	p.closeListeners()
-	for p.clients.Load() > 0 && ctx.Err() == nil {
-		p.eachSession(func(s *session) {
-			if s.idle() && !s.inTransaction() {
-				s.fatal(errShutdown)
-			}
-		})
-		select {
-		case <-ctx.Done():
-		case <-time.After(drainPoll):
-		}
-	}
-	if left := p.clients.Load(); left > 0 {
-		err = errors.Join(fmt.Errorf("cut off %d clients", left), ctx.Err())
-	}
-	p.eachSession(func(s *session) { s.fatal(errShutdown) })
-	p.halt()
-	return err
-}
-
-func (p *Proxy) closeListeners() {
-	for _, listener := range p.listeners {
-		listener.Close()
-	}
-}
-
-// halt stops everything that New has started.
-func (p *Proxy) halt() {
-	p.closeListeners()
-	p.stop()
-	for _, w := range p.workers {
-		w.loop.Call(func() {
-			for b := range w.backends {
-				b.close()
-			}
-		})
-		w.loop.Stop()
-	}
-	p.background.Wait()
-
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if g := p.current.Load(); g != nil {
-		g.close()
-		for _, s := range g.servers {
-			s.close(p)
-		}
-	}
-	for _, old := range p.retired {
-		old.close()
-	}
-	p.retired = nil
-	p.background.Wait()
-}
 
 // eachSession calls f with every session, on its loop, and waits for that.
 func (p *Proxy) eachSession(f func(*session)) {
 	for _, w := range p.workers {
 		w.loop.Call(func() { w.eachSession(f) })
+	}
+}
+
+// eachBackend calls f with every server connection, on its loop, and waits for that.
+func (p *Proxy) eachBackend(f func(*backend)) {
+	for _, w := range p.workers {
+		w.loop.Call(func() {
+			for b := range w.backends {
+				f(b)
+			}
+		})
 	}
 }
 
@@ -234,7 +169,3 @@ func (p *Proxy) eachPool(s *server, f func(*connPool)) {
 		}
 	}
 }
-
-type pauses struct{}
-
-func (pauses) covers(string) bool { return false }

@@ -27,6 +27,8 @@ type server struct {
 	primary  *node
 	replicas []*node
 	maxLag   atomic.Int64
+	// closed says that a reload has replaced or removed it.
+	closed atomic.Bool
 
 	// monitor starts with the first client that needs it.
 	monitor atomic.Pointer[health.Monitor]
@@ -49,12 +51,19 @@ type node struct {
 	shunnedUntil atomic.Int64
 	fastestTrip  atomic.Int64
 	latencies    []stats.ByCommand // by worker
+	// monitored is the address that the monitor last connected to.
+	monitored atomic.Pointer[string]
 }
 
-func newServer(cfg *config.Server, workers int) *server {
+func (p *Proxy) newServer(cfg *config.Server) *server {
 	s := &server{name: cfg.Name, preset: cfg.Preset != "", catalogs: make(map[string]*catalog.Catalog)}
 	newNode := func(u *upstream.Server, replica int) *node {
-		return &node{server: s, upstream: u, replica: replica, latencies: make([]stats.ByCommand, workers)}
+		n := &node{server: s, upstream: u, replica: replica}
+		if n.latencies = p.latencies[n.name()]; n.latencies == nil {
+			n.latencies = make([]stats.ByCommand, len(p.workers))
+			p.latencies[n.name()] = n.latencies
+		}
+		return n
 	}
 	s.primary = newNode(cfg.Primary, -1)
 	for i, u := range cfg.Replicas {
@@ -69,39 +78,23 @@ func (s *server) matches(cfg *config.Server) bool {
 		slices.EqualFunc(s.replicas, cfg.ReplicaURLs, func(n *node, url string) bool { return n.upstream.URL() == url })
 }
 
+// adoptCertificates gives new connections the files that a matching cfg has read.
+func (s *server) adoptCertificates(cfg *config.Server) {
+	s.primary.upstream.AdoptCertificates(cfg.Primary)
+	for i, n := range s.replicas {
+		n.upstream.AdoptCertificates(cfg.Replicas[i])
+	}
+}
+
 func (s *server) nodes() []*node { return append([]*node{s.primary}, s.replicas...) }
 
 // isPostgres reports whether the server has PostgreSQL's catalog and commands.
 func (s *server) isPostgres() bool { return !s.preset }
 
-// watch starts the monitor if it is not running. The caller holds Proxy.mu.
-func (s *server) watch(p *Proxy) {
-	if s.monitor.Load() != nil || !s.isPostgres() {
-		return
-	}
-	connect := func(n *node) health.Connect {
-		return func(ctx context.Context) (*pgconn.PgConn, error) { return n.connectForLookup(ctx, "", s.latest.Load()) }
-	}
-	options := health.Options{Primary: connect(s.primary), Log: p.log.With("server", s.name)}
-	for _, n := range s.replicas {
-		options.Replicas = append(options.Replicas, connect(n))
-	}
-	wasUp := false
-	options.OnChange = func(state health.State) {
-		// Whatever answers next may be another host of the URL's list.
-		if wasUp && (state == health.Down || state == health.Standby) {
-			go p.eachPool(s, (*connPool).recycle)
-		}
-		wasUp = state == health.Up || (wasUp && state == health.Unknown)
-	}
-	s.monitor.Store(health.New(options))
-}
-
 // close stops the server's background work. The caller holds Proxy.mu.
 func (s *server) close(p *Proxy) {
-	if m := s.monitor.Load(); m != nil {
-		p.background.Go(m.Close)
-	}
+	s.closed.Store(true)
+	s.unwatch(p)
 	for _, c := range s.catalogs {
 		p.background.Go(c.Close)
 	}

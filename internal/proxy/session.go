@@ -53,8 +53,12 @@ type session struct {
 	status codec.TxStatus
 	// skipping follows an error of the proxy's own in the extended protocol, until Sync.
 	skipping bool
+	// opensSnapshot says that the statement which a connection is sought for reads or writes rows.
+	opensSnapshot bool
 	// dropping says that the message being streamed is not for the server.
 	dropping bool
+	// beginPortal says that the deferred BEGIN is the client's unnamed portal.
+	beginPortal bool
 
 	// refusal is the error that the next message gets.
 	refusal *pgconn.PgError
@@ -146,7 +150,9 @@ func (s *session) message(in []byte) (used, want int) {
 	case s.refusal != nil:
 		return s.reject(h, in), 0
 	case b == nil:
-		s.followReload()
+		if !s.followReload() {
+			return 0, 0
+		}
 	case !b.batch.open:
 		b.conceal(s)
 	}
@@ -159,12 +165,9 @@ func (s *session) message(in []byte) (used, want int) {
 	case codec.TypeBind:
 		return s.bind(h, in)
 	case codec.TypeFunctionCall:
-		return s.functionCall(h, in), 0
+		return s.functionCall(h, in)
 	case codec.TypeFlush:
-		if b == nil {
-			return s.drop(h, in), 0
-		}
-		return s.pass(h, in), 0
+		return s.flush(h, in), 0
 	case codec.TypeDescribe, codec.TypeExecute, codec.TypeClose:
 		if h.Size() > len(in) {
 			return 0, h.Size()
@@ -223,6 +226,9 @@ func (s *session) copyData(h codec.Header, in []byte) (n int) {
 	}
 	if h.Type != codec.TypeCopyData && b.mode == copyingIn {
 		b.mode = serving
+		if b.requests.first().kind == codec.TypeQuery {
+			s.phase = draining // its next statement may be another COPY
+		}
 	}
 	for h.Type == codec.TypeCopyData && h.Size() <= len(in)-n {
 		n += h.Size()
@@ -242,6 +248,17 @@ func (s *session) duringCopy(h codec.Header, in []byte) int {
 		return s.drop(h, in)
 	}
 	s.active.spent = true
+	return s.pass(h, in)
+}
+
+func (s *session) flush(h codec.Header, in []byte) int {
+	switch {
+	case h.BodyLen > 0: // the server's error would answer no request
+		s.refuse(errProtocol(errors.New("invalid message format")))
+		return 0
+	case s.active == nil:
+		return s.drop(h, in)
+	}
 	return s.pass(h, in)
 }
 

@@ -139,9 +139,9 @@ func (m poolStatuses) at(name PoolName) *PoolStatus {
 func (p *Proxy) Snapshot() *Snapshot {
 	g, pools := p.current.Load(), make(poolStatuses)
 	snapshot := &Snapshot{
-		Clients: int(p.clients.Load()), Strangers: len(p.lobby), ClientLimit: min(g.config.Limits.Clients, p.maxClients),
-		Pins: make(map[string]int),
+		Clients: int(p.clients.Load()), ClientLimit: p.budget.clients(g.config), Pins: make(map[string]int),
 	}
+	_, snapshot.Strangers = p.lobby.size()
 	for _, w := range p.workers {
 		w.loop.Call(func() { w.survey(pools, snapshot.Pins) })
 	}

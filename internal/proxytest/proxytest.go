@@ -29,7 +29,7 @@ func Start(tb testing.TB, yaml string) *Proxy {
 	p := &Proxy{tb: tb}
 	log := slog.New(slog.NewTextHandler(&p.log, &slog.HandlerOptions{Level: slog.LevelDebug}))
 	var err error
-	if p.App, err = app.Start(p.Config(yaml), log); err != nil {
+	if p.App, err = app.Start(p.Config(yaml), log, app.Options{Version: "test"}); err != nil {
 		tb.Fatal(err)
 	}
 	tb.Cleanup(func() {

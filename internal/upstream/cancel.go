@@ -18,6 +18,14 @@ type CancelKey struct {
 	at     *endpoint
 }
 
+// Address returns the address that the connection uses, or "" for a zero key.
+func (k CancelKey) Address() string {
+	if k.at == nil {
+		return ""
+	}
+	return k.at.address
+}
+
 // Cancel sends a cancel request to the very address that the connection uses,
 // over TLS if it does. It returns nil only once the server has hung up, which
 // it does after signalling the backend, so a later query is safe from it.

@@ -107,13 +107,13 @@ func (s *Server) Connect(ctx context.Context, req Request) (*Conn, error) {
 
 func (s *Server) connectKind(ctx context.Context, req Request, kind string) (*Conn, error) {
 	var failures []error
-	first := 0
+	hosts, first := *s.hosts.Load(), 0
 	if kind != "any" {
 		first = int(s.likely.Load())
 	}
-	for n := range s.hosts {
-		i := (first + n) % len(s.hosts)
-		endpoints, err := s.resolve(ctx, s.hosts[i])
+	for n := range hosts {
+		i := (first + n) % len(hosts)
+		endpoints, err := s.resolve(ctx, hosts[i])
 		if err != nil {
 			failures = append(failures, fmt.Errorf("could not connect to the server: %w", err))
 		}
@@ -134,10 +134,15 @@ func (s *Server) connectKind(ctx context.Context, req Request, kind string) (*Co
 				// The client will not answer twice, but its next login can
 				// start at the next host.
 				if errors.Is(err, errWrongKind) {
-					s.likely.Store(int32((i + 1) % len(s.hosts)))
+					s.likely.Store(int32((i + 1) % len(hosts)))
 				}
 				return nil, errors.Join(failures...)
 			}
+		}
+		if errors.Is(ctx.Err(), context.DeadlineExceeded) {
+			// A frozen host must not use up the next caller's time as well.
+			s.likely.CompareAndSwap(int32(first), int32((i+1)%len(hosts)))
+			break
 		}
 	}
 	return nil, errors.Join(failures...)

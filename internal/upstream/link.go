@@ -37,6 +37,20 @@ func (s *Server) resolve(ctx context.Context, h host) ([]endpoint, error) {
 	return endpoints, err
 }
 
+// Addresses looks up every host, and lists what a CancelKey's Address could now be.
+func (s *Server) Addresses(ctx context.Context) (addresses []string, err error) {
+	for _, h := range *s.hosts.Load() {
+		endpoints, err := s.resolve(ctx, h)
+		if err != nil {
+			return nil, err
+		}
+		for _, e := range endpoints {
+			addresses = append(addresses, e.address)
+		}
+	}
+	return addresses, nil
+}
+
 // link is a socket to a server, bounded by a context and by connect_timeout
 // until it is released.
 type link struct {

@@ -47,7 +47,8 @@ type Server struct {
 	url      string
 	settings map[string]string // every key of defaults, but for an absent password
 	base     *pgconn.Config
-	hosts    []host
+	// hosts is shared with copies, and replaced by AdoptCertificates.
+	hosts *atomic.Pointer[[]host]
 	// likely indexes the host to try first: the last that had the wanted
 	// target_session_attrs.
 	likely *atomic.Int32
@@ -83,13 +84,13 @@ func ParseIn(rawURL, dir string) (*Server, error) {
 	if settings["sslnegotiation"] == "direct" && slices.Contains([]string{"disable", "allow", "prefer"}, settings["sslmode"]) {
 		return nil, errors.New("sslnegotiation=direct needs sslmode=require, verify-ca or verify-full")
 	}
-	s := &Server{url: rawURL, settings: settings, likely: new(atomic.Int32)}
+	s := &Server{url: rawURL, settings: settings, hosts: new(atomic.Pointer[[]host]), likely: new(atomic.Int32)}
 	if s.base, err = pgconn.ParseConfig(connString(settings)); err != nil {
 		// pgconn puts the whole string before the reason.
 		text := err.Error()
 		return nil, errors.New(text[strings.LastIndex(text, "`: ")+len("`: "):])
 	}
-	s.hosts = listHosts(s.base)
+	s.hosts.Store(new(listHosts(s.base)))
 	return s, nil
 }
 
@@ -168,11 +169,20 @@ func (s *Server) URL() string { return s.url }
 
 // String returns the server's addresses, with nothing secret.
 func (s *Server) String() string {
-	addresses := make([]string, len(s.hosts))
-	for i, h := range s.hosts {
-		addresses[i] = h.address
+	var addresses []string
+	for _, h := range *s.hosts.Load() {
+		addresses = append(addresses, h.address)
 	}
 	return strings.Join(addresses, ",")
+}
+
+// AdoptCertificates makes new connections use the TLS files as they were when
+// newer was parsed from the same URL.
+func (s *Server) AdoptCertificates(newer *Server) { s.hosts.Store(newer.hosts.Load()) }
+
+// HasHostName reports whether any host is a name and not an address.
+func (s *Server) HasHostName() bool {
+	return slices.ContainsFunc(*s.hosts.Load(), func(h host) bool { return h.network != "unix" && net.ParseIP(h.name) == nil })
 }
 
 // HasUser reports whether the URL names a user for the proxy's own work.

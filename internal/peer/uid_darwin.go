@@ -1,8 +1,8 @@
-package login
+package peer
 
 import "golang.org/x/sys/unix"
 
-func peerUID(fd int) (uint32, error) {
+func socketUID(fd int) (uint32, error) {
 	cred, err := unix.GetsockoptXucred(fd, unix.SOL_LOCAL, unix.LOCAL_PEERCRED)
 	if err != nil {
 		return 0, err

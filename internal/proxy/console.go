@@ -1,0 +1,77 @@
+package proxy
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"github.com/pgshunt/pgshunt/codec"
+	"github.com/pgshunt/pgshunt/internal/config"
+	"github.com/pgshunt/pgshunt/internal/intercept"
+	"github.com/pgshunt/pgshunt/internal/login"
+	"github.com/pgshunt/pgshunt/internal/pgerr"
+	"github.com/pgshunt/pgshunt/internal/state"
+	"github.com/pgshunt/pgshunt/internal/stats"
+)
+
+// consoleNames is the databases that lead admin.users to the console. For
+// anyone else they are names like any other.
+var consoleNames = []string{"pgshunt", "pgbouncer"}
+
+var errNoServer = pgerr.New(pgerr.FeatureNotSupported, "the console takes only its own commands, one at a time", "SHOW HELP lists them.")
+
+// consoleGreeting has what drivers look for before they will use a connection.
+var consoleGreeting = &greeting{settings: state.NoSettings, reported: state.NewReported([]codec.Parameter{
+	{Name: "server_version", Value: "15.0 (pgshunt console)"},
+	{Name: "server_encoding", Value: "UTF8"},
+	{Name: "client_encoding", Value: "UTF8"},
+	{Name: "DateStyle", Value: "ISO, MDY"},
+	{Name: "TimeZone", Value: "UTC"},
+	{Name: "integer_datetimes", Value: "on"},
+	{Name: "standard_conforming_strings", Value: "on"},
+	{Name: "default_transaction_read_only", Value: "off"},
+	{Name: "in_hot_standby", Value: "off"},
+})}
+
+func wantsConsole(cfg *config.Config, client *login.Client) bool {
+	return !client.Replication && slices.Contains(consoleNames, client.Database) && slices.Contains(cfg.Admin.Users, client.User)
+}
+
+// admitToConsole checks an administrator, whom no limit or pause holds up.
+func (p *Proxy) admitToConsole(ctx context.Context, g *generation, client *login.Client) error {
+	judge := cmp.Or(g.table.For(client.User, client.Database).Home(), g.config.ServerNames()[0])
+	if err := g.gate.AuthenticateLocal(ctx, client, g.servers[judge].primary.upstream); err != nil {
+		return err
+	}
+	p.clients.Add(1)
+	s := p.newSession(p.consoleProfile(g, client))
+	s.private = new(privateLogin)
+	err := s.moveToLoop(client, nil, consoleGreeting)
+	if err != nil {
+		p.clients.Add(-1)
+	}
+	return err
+}
+
+// consoleProfile routes everything to a server with no address, which refuses
+// whatever message the console's handler is not asked about.
+func (p *Proxy) consoleProfile(g *generation, client *login.Client) *profile {
+	nowhere := &server{name: "console"}
+	nowhere.primary = &node{server: nowhere, replica: -1, latencies: make([]stats.ByCommand, len(p.workers))}
+	id := identity{user: client.User, database: client.Database}
+	home := &target{server: nowhere, primary: newConnPool(p, nowhere.primary, id, nil)}
+	pr := &profile{profileKey: profileKey{generation: g, identity: id}, console: true, home: home, clients: 1}
+	for i := range pr.routes {
+		pr.routes[i] = home
+	}
+	return pr
+}
+
+// matchConsole is match for a client of the console.
+func (s *session) matchConsole(sql []byte) (claimed intercept.Statement, ok bool) {
+	claimed, err := s.worker.proxy.console.Match(intercept.Request{SQL: string(sql), User: s.profile.user, Database: s.profile.database})
+	if err != nil {
+		return nil, s.refuse(pgerr.From(err, pgerr.InternalError))
+	}
+	return claimed, true
+}
