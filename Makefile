@@ -2,6 +2,7 @@ GO       ?= go
 PREFIX   ?= $(if $(filter 0,$(shell id -u)),/usr/local,$(HOME)/.local)
 VERSION  ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
 FUZZTIME ?= 10s
+SOAK     ?= 20m
 # Flags for the benchmark harness, such as BENCHFLAGS='-rows simple-64'.
 BENCHFLAGS ?=
 PLATFORMS  ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
@@ -15,7 +16,7 @@ PG18_PREFIX ?= /var/tmp/pgshunt-postgresql-18-$(shell id -u)
 
 BUILD := CGO_ENABLED=0 $(GO) build -trimpath -ldflags '-X main.version=$(VERSION)'
 
-.PHONY: build install demo test bench bench-full fuzz lint interop dist clean help
+.PHONY: build install demo test soak bench bench-full fuzz lint interop dist clean help
 
 build: ## Write bin/pgshunt
 	$(BUILD) -o bin/pgshunt ./cmd/pgshunt
@@ -30,6 +31,9 @@ demo: build ## Tour the proxy on throwaway servers
 
 test: ## Run the tests, with the race detector, on throwaway servers
 	$(GO) test -race ./...
+
+soak: ## Mix faults under load for SOAK, and check that resources stay flat
+	$(GO) test -count=1 -timeout 0 -v -run '^TestSoak$$' ./internal/e2e/faults -soak $(SOAK)
 
 bench bench-full: build ## Compare with PgBouncer: a few rows, or all of them
 	$(BUILD) -o bin/pgshunt-bench ./bench/pgshunt-bench

@@ -37,6 +37,8 @@ type authority struct {
 	// reached is set once the server has answered, after which its being down
 	// is more likely a restart than a wrong address.
 	reached atomic.Bool
+	// replaced is set once a reload has dropped the server, which is then not worth waiting for.
+	replaced atomic.Bool
 
 	mu     sync.Mutex
 	proofs map[claim]*proof
@@ -194,7 +196,7 @@ func (a *authority) persist(ctx context.Context, patient bool, try func() error)
 			return err
 		}
 		passing := a.reached.Load() || pgerr.Code(err) == pgerr.CannotConnectNow
-		if !patient || !passing || time.Now().After(deadline) {
+		if !patient || !passing || a.replaced.Load() || time.Now().After(deadline) {
 			return err
 		}
 		select {

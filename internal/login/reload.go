@@ -2,12 +2,18 @@ package login
 
 import "github.com/pgshunt/pgshunt/internal/upstream"
 
-// Follow tells a new Gate which servers the one that it replaces has reached,
-// so that logins still wait for one that is restarting.
+// Follow tells a new Gate which servers the old one has reached, so that logins
+// still wait for one that is restarting, and the old Gate which are gone.
 func (g *Gate) Follow(old *Gate) {
+	kept := make(map[string]bool)
 	for _, server := range g.cfg.Servers {
-		if old.authority(server.Primary).reached.Load() {
-			g.authority(server.Primary).reached.Store(true)
+		kept[server.URL] = true
+	}
+	old.mu.Lock()
+	defer old.mu.Unlock()
+	for url, a := range old.authorities {
+		if a.replaced.Store(!kept[url]); kept[url] {
+			g.authority(a.server).reached.Store(a.reached.Load())
 		}
 	}
 }

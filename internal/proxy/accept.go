@@ -115,6 +115,9 @@ func (p *Proxy) turnAway(client *login.Client, err error) {
 	if !ok || refusal == errCrowdedOut { // as port scans and health checks cause by the thousand
 		level = slog.LevelDebug
 	}
+	if ok && refusal.Code == pgerr.InvalidParameterValue {
+		err = errors.New("a start-up parameter has an invalid value") // which the server's message quotes
+	}
 	p.log.Log(p.ctx, level, "login refused", "client", client.Addr.String(), "user", client.User, "database", client.Database, "error", err)
 	if ok {
 		p.mu.Lock()
@@ -154,13 +157,19 @@ func (p *Proxy) admit(ctx context.Context, v *visitor, client *login.Client) (er
 		if err != nil {
 			return err
 		}
-		home := g.servers[servers[0]].primary.upstream
+		home := g.servers[servers[0]]
+		target := login.Target{Server: home.primary.upstream, NeedsCredential: tracked, Wrap: loop.Wrap}
 		// Before the password, since checking that may take the server. A pause
 		// is often for a reload, so after one the plan is made again.
-		if waited, err := p.awaitResume(ctx, v, home.Database(client.Database)); err != nil {
+		if waited, err := p.awaitResume(ctx, v, target.Server.Database(client.Database)); err != nil {
 			return err
-		} else if !waited {
-			return p.logIn(ctx, v, client, key, login.Target{Server: home, NeedsCredential: tracked, Wrap: loop.Wrap})
+		} else if waited {
+			continue
+		}
+		// A client that has not been asked for its password can still try a server's successor.
+		written := v.written
+		if err = p.logIn(ctx, v, client, key, target); err == nil || !home.closed.Load() || v.written != written || ctx.Err() != nil {
+			return err
 		}
 	}
 }

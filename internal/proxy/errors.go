@@ -79,6 +79,9 @@ func errPinLimit(pins state.Pins, limit int) *pgconn.PgError {
 }
 
 func errWaitTimeout(server string, waited time.Duration, cause error) *pgconn.PgError {
+	if pgerr.Code(cause) == pgerr.TooManyConnections { // it names the limit
+		return errConnect(server, cause)
+	}
 	if cause != nil {
 		return pgerr.New(pgerr.ConnectionFailure, fmt.Sprintf("cannot connect to server %q: %v", server, cause), "")
 	}

@@ -50,11 +50,10 @@ func (g *greetings) clear() {
 	}
 }
 
-// find returns the latest greeting for these settings, or nil, and whether it is current.
-func (g *greetings) find(settings *state.Settings) (*greeting, bool) {
+// find returns the latest greeting for these settings, or nil, and whether it was current at the given time.
+func (g *greetings) find(settings *state.Settings, now time.Duration) (*greeting, bool) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	now := clock.Now()
 	found := g.known[settings.Key()]
 	if found != nil && now < found.expires {
 		return found, true
@@ -85,16 +84,18 @@ func isPlainApplicationName(name string) bool {
 // that has just been opened for it, and is closed.
 func (p *connPool) greet(ctx context.Context, client *login.Client, conn *upstream.Conn) (*greeting, error) {
 	g, settings := &p.greetings, state.NewSettings(client.Settings)
+	asked := clock.Now()
 	if conn == nil {
-		if found, current := g.find(settings); current {
+		if found, current := g.find(settings, asked); current {
 			return found, nil
 		}
 		g.asking.Lock()
 		defer g.asking.Unlock()
-		found, current := g.find(settings)
+		found, current := g.find(settings, asked)
 		if current {
 			return found, nil
 		}
+		asked = clock.Now()
 		var err error
 		if conn, err = p.login(client.Params, *p.credential.Load()); err != nil {
 			// The client can wait for the server in the pool, like those already in.
@@ -107,6 +108,11 @@ func (p *connPool) greet(ctx context.Context, client *login.Client, conn *upstre
 	conn.Close(ctx)
 
 	found := &greeting{settings, state.NewReported(conn.Params), slices.Clip(conn.Notices), clock.Now() + greetingLifetime}
+	if conn.Param("in_hot_standby") == "on" {
+		// Drivers choose a host by this, and a promotion can come at any time.
+		// So it serves only those who were already waiting for it.
+		found.expires = asked
+	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.put(settings.Key(), found)

@@ -45,6 +45,9 @@ type visitor struct {
 	// patientUntil is zero unless a Read is waiting for the client.
 	patientUntil atomic.Int64
 	heard        bool
+	written      int
+	// bound is the database that it is logging in to, unless it waits for that to resume.
+	bound atomic.Pointer[string]
 
 	// These are guarded by lobby.mu.
 	place   *list.Element
@@ -60,6 +63,11 @@ func (v *visitor) Read(p []byte) (int, error) {
 	defer v.patientUntil.Store(0)
 	v.heard = true
 	return v.Conn.Read(p)
+}
+
+func (v *visitor) Write(p []byte) (int, error) {
+	v.written += len(p)
+	return v.Conn.Write(p)
 }
 
 // SyscallConn gives the socket to whoever asks for its peer, or adopts it.
@@ -137,6 +145,18 @@ func (l *lobby) size() (visitors, strangers int) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.visitors.Len(), l.strangers
+}
+
+// entering reports whether a login to the database is under way.
+func (l *lobby) entering(database string) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for place := l.visitors.Front(); place != nil; place = place.Next() {
+		if bound := place.Value.(*visitor).bound.Load(); bound != nil && (database == AllDatabases || database == *bound) {
+			return true
+		}
+	}
+	return false
 }
 
 // evict dismisses the oldest stranger, or else counted client, that dawdles,

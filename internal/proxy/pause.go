@@ -12,6 +12,8 @@ import (
 const (
 	// pauseNotice is how long a pause may take before its caller is told why.
 	pauseNotice = time.Second
+	// pauseLogins is how long it waits for logins under way, which may need the server.
+	pauseLogins = 3 * time.Second
 	// hangUpCheck is how often a login that waits out a pause is checked for still being there.
 	hangUpCheck = time.Second
 )
@@ -64,9 +66,10 @@ func (p *Proxy) setPaused(database string, paused bool) bool {
 // keeps its own until it leaves. If that takes long, slow is told how many are
 // open. If ctx ends first, a pause that began with this call is undone.
 func (p *Proxy) Pause(ctx context.Context, database string, slow func(open int)) error {
-	began, resumed, noticeAt := p.setPaused(database, true), false, clock.Now()+pauseNotice
+	began, resumed := p.setPaused(database, true), false
+	noticeAt, loginsUntil := clock.Now()+pauseNotice, clock.Now()+pauseLogins
 	err := poll(ctx, func() bool {
-		open := 0
+		open, entering := 0, clock.Now() < loginsUntil && p.lobby.entering(database)
 		p.eachPool(nil, func(pool *connPool) {
 			if pool.serves(database) {
 				pool.reap(forever)
@@ -80,7 +83,7 @@ func (p *Proxy) Pause(ctx context.Context, database string, slow func(open int))
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		resumed = !p.paused.covers(database)
-		return open == 0 || resumed
+		return (open == 0 && !entering) || resumed
 	})
 	if resumed {
 		return pgerr.New(pgerr.QueryCanceled, "the pause was ended by RESUME before it was complete", "")
@@ -146,6 +149,7 @@ func (p *Proxy) KillClient(id uint64) (found bool) {
 // count toward limits.login_timeout.
 func (p *Proxy) awaitResume(ctx context.Context, v *visitor, database string) (waited bool, err error) {
 	for ; ; waited = true {
+		v.bound.Store(&database) // first, so that either this sees the pause or Pause sees this
 		p.mu.Lock()
 		paused, changed := p.paused.covers(database), p.paused.changed
 		p.mu.Unlock()
@@ -155,6 +159,7 @@ func (p *Proxy) awaitResume(ctx context.Context, v *visitor, database string) (w
 			}
 			return waited, nil
 		}
+		v.bound.Store(nil)
 		v.timeout.Stop()
 		select {
 		case <-changed:
