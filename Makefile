@@ -31,6 +31,7 @@ demo: build ## Tour the proxy on throwaway servers
 
 test: ## Run the tests, with the race detector, on throwaway servers
 	$(GO) test -race ./...
+	$(GO) test -run Footprint ./internal/proxy
 
 soak: ## Mix faults under load for SOAK, and check that resources stay flat
 	$(GO) test -count=1 -timeout 0 -v -run '^TestSoak$$' ./internal/e2e/faults -soak $(SOAK)

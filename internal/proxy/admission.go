@@ -7,7 +7,9 @@ const (
 	fastRead   = time.Millisecond
 	smallReply = 32 << 10
 	// maxCredit is how many good runs are remembered.
-	maxCredit = 8
+	maxCredit = 32
+	// largeDebt is how many small replies make up for a large one.
+	largeDebt = 8
 )
 
 // admission decides from a shape's recent runs whether it may share a connection.
@@ -21,9 +23,10 @@ type admission struct {
 	barredUntil, unmergedUntil time.Duration
 }
 
-func (a *admission) admitted(now time.Duration) bool {
-	return a.credit > 0 && now >= a.barredUntil && a.stalls < 2
-}
+func (a *admission) admitted(now time.Duration) bool { return a.credit > 0 && !a.suspect(now) }
+
+// suspect reports whether the shape has lately held up a connection.
+func (a *admission) suspect(now time.Duration) bool { return now < a.barredUntil || a.stalls > 1 }
 
 // recordAlone weighs a run on a connection of its own. Many of those at once
 // slow each other down, which is just when sharing is wanted: so a fast one
@@ -39,7 +42,7 @@ func (a *admission) record(cost time.Duration, replySize int) {
 	a.cost += (min(cost, 2*fastRead) - a.cost) / 16
 	switch {
 	case replySize > smallReply:
-		a.credit = -maxCredit
+		a.credit = -largeDebt
 	case cost > fastRead:
 		a.credit = max(a.credit-2, min(a.credit, 0))
 	case a.credit < maxCredit:

@@ -119,7 +119,7 @@ func (s *session) startRead(r read) bool {
 	}
 	s.read, s.phase = r, flying
 	r.pool.node.addLoad(1)
-	if sh := s.shareForRead(); sh != nil {
+	if sh := s.shareForRead(r.started); sh != nil {
 		sh.submit(s)
 	} else {
 		s.readAlone()
@@ -128,9 +128,9 @@ func (s *session) startRead(r read) bool {
 }
 
 // shareForRead returns the share that admits the read, or nil.
-func (s *session) shareForRead() *share {
+func (s *session) shareForRead(now time.Duration) *share {
 	r := &s.read
-	if !s.profile.shared || r.size > maxSharedRequest || !r.shape.admitted(r.started) {
+	if !s.profile.shared || r.size > maxSharedRequest || !r.shape.admitted(now) {
 		return nil
 	}
 	if r.share == nil || r.share.pool != r.pool || !r.share.settings.Equal(s.settings) || r.share.forgotten {
@@ -144,6 +144,8 @@ func (s *session) readAlone() {
 	b, c := s.obtain(need{pool: s.read.pool, settings: s.settings, since: s.read.started}, s)
 	if s.claim = c; b != nil {
 		s.flyAlone(b)
+	} else if s.read.shape.suspect(clock.Now()) {
+		s.worker.watch.exile(s)
 	}
 }
 
@@ -152,7 +154,9 @@ func (s *session) flyAlone(b *backend) {
 	if b.private {
 		f.holder = s
 	}
-	f.send(s)
+	if f.send(s); s.read.shape.suspect(f.launched) {
+		f.beginStall() // so that such reads cannot keep shared ones out of the pool
+	}
 }
 
 // finishRead consumes a read that has been answered. parsed says whether its

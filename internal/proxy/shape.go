@@ -92,6 +92,18 @@ func (sh *shape) plainRead(t *target) bool {
 	return sh.safe
 }
 
+// takesSnapshot reports whether the text is sure to begin by fixing its transaction's snapshot.
+func (sh *shape) takesSnapshot() bool {
+	if len(sh.Statements) == 0 {
+		return false
+	}
+	switch sh.Statements[0].Command {
+	case router.Select, router.Insert, router.Update, router.Delete, router.Merge:
+		return true
+	}
+	return false
+}
+
 // mayWrite reports whether the text could change data or draw from a sequence.
 func (sh *shape) mayWrite(t *target) bool {
 	if sh.Effects&router.Writes != 0 {

@@ -41,15 +41,33 @@ func (f *flight) stall() {
 			waiting, followers[i].client = append(waiting, s), nil
 		}
 	}
-	if f.stalled, f.culprit = true, f.slots.first().shape; f.culprit != nil {
-		f.culprit.stalls++
-	}
+	f.beginStall()
 	b.pool.counters(b.worker).Add(stats.Stalls, 1)
-	b.pool.AddStalled(1)
 	b.worker.watch.stalled = append(b.worker.watch.stalled, f)
 	b.worker.watch.arm()
 	f.share.retire(f)
 	f.share.requeue(waiting...)
+}
+
+// beginStall counts the flight against its head's shape, and lets the pool replace it.
+func (f *flight) beginStall() {
+	if f.stalled, f.culprit = true, f.slots.first().shape; f.culprit != nil {
+		f.culprit.stalls++
+	}
+	f.backend.pool.AddStalled(1)
+}
+
+// yieldReserve gives up a connection that has just stalled if it is the last
+// that a share could have. Its read waits for an ordinary one.
+func (f *flight) yieldReserve() {
+	p, s := f.backend.pool, f.slots.first().client
+	if limits := p.proxy.config().Pool; s == nil || p.Counts().Busy < limits.Size+limits.Reserve {
+		return
+	}
+	f.backend.cancel(nil)
+	f.abort()
+	s.read.flight = nil
+	s.readAlone()
 }
 
 // acquit is for the end of a reply that took the given time.
@@ -73,12 +91,38 @@ func (f *flight) endStall() {
 }
 
 // stallWatch is a loop's one timer for stalls. It runs only while some read is
-// waiting behind another, or a reply is being waited for only to discard it.
+// waiting behind another, or a stall has left something to see to.
 type stallWatch struct {
 	worker  *worker
 	timer   *time.Timer
 	armed   bool
 	stalled []*flight
+	// exiles is the clients that are waiting for a connection of their own
+	// because their shape is suspect.
+	exiles []*session
+}
+
+func (w *stallWatch) exile(s *session) {
+	w.exiles = append(w.exiles, s)
+	w.arm()
+}
+
+// recall sends an exile back to its share if its shape has been cleared, as the
+// pool may be full of reads that are really blocked. It reports whether the
+// client has stopped being an exile.
+func (s *session) recall(now time.Duration) bool {
+	if s.claim == nil || s.read.shape == nil {
+		return true
+	}
+	if s.read.shape.suspect(now) {
+		return false
+	}
+	if sh := s.shareForRead(now); sh != nil {
+		s.claim.abandon()
+		s.claim = nil
+		sh.submit(s)
+	}
+	return true
 }
 
 func (w *stallWatch) arm() {
@@ -103,12 +147,19 @@ func (w *stallWatch) Run() {
 			}
 			if f.head.checks++; f.head.checks >= limit {
 				f.stall()
+				f.yieldReserve()
 			}
 			w.arm()
 		}
 	}
 
-	now := clock.Now()
+	now, exiles := clock.Now(), w.exiles
+	w.exiles = nil
+	for _, s := range exiles {
+		if !s.recall(now) {
+			w.exile(s)
+		}
+	}
 	for _, f := range slices.Backward(w.stalled) {
 		switch {
 		case f.slots.empty() || f.slots.first().client != nil:
