@@ -104,6 +104,8 @@ func AppendRowDescription(dst []byte, columns ...Column) []byte {
 	return finish(dst, at)
 }
 
+var errMalformedDataRow = malformed("DataRow")
+
 // DecodeDataRow decodes a DataRow.
 func DecodeDataRow(body []byte) (Values, error) {
 	if len(body) >= 2 {
@@ -112,7 +114,32 @@ func DecodeDataRow(body []byte) (Values, error) {
 			return row, nil
 		}
 	}
-	return Values{}, malformed("DataRow")
+	return Values{}, errMalformedDataRow
+}
+
+// DataRowValues yields a DataRow's values, nil for NULL, and sets *err if it finds
+// the row malformed. It checks the row as it goes rather than first, so it is the
+// faster way to read many rows.
+func DataRowValues(body []byte, err *error) iter.Seq[[]byte] {
+	return func(yield func([]byte) bool) {
+		if len(body) < 2 {
+			*err = errMalformedDataRow
+			return
+		}
+		offset := 2
+		for range binary.BigEndian.Uint16(body) {
+			var value []byte
+			if value, offset = valueAt(body, offset); offset < 0 {
+				break
+			}
+			if !yield(value) {
+				return
+			}
+		}
+		if offset != len(body) {
+			*err = errMalformedDataRow
+		}
+	}
 }
 
 // AppendDataRow appends a DataRow. A nil value is NULL.

@@ -150,7 +150,7 @@ func samples() []sample {
 		},
 		{
 			codec.AppendParameterDescription(nil, []uint32{23}), &pgproto3.ParameterDescription{ParameterOIDs: []uint32{23}},
-			shown(codec.DecodeParameterDescription, func(m codec.OIDs) string { return fmt.Sprint(m.Bytes()) }), "[0 0 0 23]",
+			shown(codec.DecodeParameterDescription, func(m codec.OIDs) string { return fmt.Sprintf("%d", m.Bytes()) }), "[0 0 0 23]",
 		},
 		{
 			codec.AppendNotificationResponse(nil, 1, "c", "p"), &pgproto3.NotificationResponse{PID: 1, Channel: "c", Payload: "p"},
@@ -186,7 +186,7 @@ func TestMessagesAgreeWithPgx(t *testing.T) {
 			if got, err := s.decode(body); err != nil || got != s.want {
 				t.Errorf("decoded %q, %v; want %q", got, err, s.want)
 			}
-			for n := range len(body) {
+			for n := range body {
 				if _, err := s.decode(body[:n]); !errors.Is(err, codec.ErrMalformed) {
 					t.Errorf("cut to %d bytes: %v", n, err)
 				}

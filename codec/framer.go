@@ -70,11 +70,12 @@ func NewBackendFramer(maxBody int) Framer {
 	return Framer{maxBody: uint32(min(max(maxBody, 0), MaxBody))}
 }
 
-func (f *Framer) limit(t Type) (limit uint32, known bool) {
-	if f.frontend {
-		return min(frontendLimits[t], f.maxBody), frontendLimits[t] != 0
-	}
-	return f.maxBody, true
+// header reads the first HeaderSize bytes of b. It is kept small enough to inline.
+func (f *Framer) header(b []byte) (_ Header, valid bool) {
+	// A length below its own size wraps round, so one comparison checks both ends.
+	t, bodyLen := Type(b[0]), binary.BigEndian.Uint32(b[1:HeaderSize])-lengthSize
+	return Header{t, int(bodyLen)},
+		bodyLen <= f.maxBody && (!f.frontend || frontendLimits[t] != 0 && bodyLen <= frontendLimits[t])
 }
 
 // Peek checks and returns the header at the front of unread. It changes nothing.
@@ -84,19 +85,19 @@ func (f *Framer) Peek(unread []byte) (Header, error) {
 	if len(unread) < HeaderSize {
 		return Header{}, ErrIncomplete
 	}
-	// A length below its own size wraps round, so one comparison checks both ends.
-	bodyLen := binary.BigEndian.Uint32(unread[1:]) - lengthSize
-	if limit, known := f.limit(Type(unread[0])); !known || bodyLen > limit {
-		return Header{}, f.reject(unread)
+	if h, valid := f.header(unread); valid {
+		return h, nil
 	}
-	return Header{Type: Type(unread[0]), BodyLen: int(bodyLen)}, nil
+	return Header{}, f.reject(unread)
 }
 
 func (f *Framer) reject(header []byte) error {
-	t, length := Type(header[0]), int32(binary.BigEndian.Uint32(header[1:]))
-	limit, known := f.limit(t)
+	t, length, limit := Type(header[0]), int32(binary.BigEndian.Uint32(header[1:])), f.maxBody
+	if f.frontend {
+		limit = min(limit, frontendLimits[t])
+	}
 	switch {
-	case !known:
+	case f.frontend && frontendLimits[t] == 0:
 		return fmt.Errorf("%w: invalid frontend message type %d", ErrMalformed, t)
 	case length < lengthSize:
 		return fmt.Errorf("%w: type %q declares length %d", ErrMalformed, t, length)
@@ -120,25 +121,30 @@ func (f *Framer) Next(unread []byte) (Message, error) {
 	return unread[:size:size], nil
 }
 
-// Messages yields each whole message in *unread and moves *unread past it, so
-// that what is left is the start of a message still to come. A framing error is
-// yielded last; running out of bytes is not one.
+// Messages yields each whole message in *unread. When the loop ends, *unread is
+// what follows the last one yielded. A framing error is yielded last; running out
+// of bytes is not one.
 func (f *Framer) Messages(unread *[]byte) iter.Seq2[Message, error] {
 	return func(yield func(Message, error) bool) {
-		for {
-			h, err := f.Peek(*unread)
-			size := h.Size()
-			if size > len(*unread) {
-				return
-			}
+		b, start := *unread, 0
+		for start+HeaderSize <= len(b) {
 			var m Message
-			if err == nil {
-				m, *unread = (*unread)[:size:size], (*unread)[size:]
+			var err error
+			if h, valid := f.header(b[start : start+HeaderSize]); valid {
+				if h.Size() > len(b)-start {
+					break
+				}
+				end := start + h.Size()
+				m, start = b[start:end:end], end
+			} else {
+				err = f.reject(b[start:])
 			}
+			// With a single call of yield, the compiler inlines the caller's loop body.
 			if !yield(m, err) || err != nil {
-				return
+				break
 			}
 		}
+		*unread = b[start:]
 	}
 }
 

@@ -90,13 +90,7 @@ func (v Values) All() iter.Seq2[int, []byte] {
 		offset := 0
 		for i := range v.count {
 			var value []byte
-			n := binary.BigEndian.Uint32(v.raw[offset : offset+lengthSize])
-			offset += lengthSize
-			if n != nullLength {
-				end := offset + int(n)
-				value, offset = v.raw[offset:end:end], end
-			}
-			if !yield(i, value) {
+			if value, offset = valueAt(v.raw, offset); !yield(i, value) {
 				return
 			}
 		}
@@ -111,22 +105,29 @@ func (v Values) AppendTo(dst [][]byte) [][]byte {
 	return dst
 }
 
+// valueAt returns the value that starts at offset and where it ends, or an end of
+// -1 if b does not hold it.
+func valueAt(b []byte, offset int) (value []byte, end int) {
+	start := offset + lengthSize
+	if start > len(b) {
+		return nil, -1
+	}
+	n := binary.BigEndian.Uint32(b[offset:start])
+	if uint(n) <= uint(len(b)-start) {
+		end = start + int(n)
+		return b[start:end:end], end
+	}
+	if n == nullLength {
+		return nil, start
+	}
+	return nil, -1
+}
+
 // measureValues returns how many bytes the first count values of b take, or -1
 // if b does not hold them.
-func measureValues(b []byte, count int) int {
-	size := 0
-	for range count {
-		if len(b)-size < lengthSize {
-			return -1
-		}
-		n := binary.BigEndian.Uint32(b[size : size+lengthSize])
-		size += lengthSize
-		if n != nullLength {
-			if uint(n) > uint(len(b)-size) {
-				return -1
-			}
-			size += int(n)
-		}
+func measureValues(b []byte, count int) (size int) {
+	for ; count > 0 && size >= 0; count-- {
+		_, size = valueAt(b, size)
 	}
 	return size
 }

@@ -3,6 +3,7 @@ package fuzz
 import (
 	"bytes"
 	"errors"
+	"reflect"
 	"slices"
 	"testing"
 
@@ -104,7 +105,7 @@ func FuzzStartupPacket(f *testing.F) {
 		if len(packet) > codec.MaxStartupPacket || codec.IsTLSHandshake(packet) {
 			t.Fatalf("accepted %q", packet)
 		}
-		for n := range len(packet) {
+		for n := range packet {
 			if _, err := codec.NextStartupPacket(input[:n]); !errors.Is(err, codec.ErrIncomplete) {
 				t.Fatalf("%d bytes: %v", n, err)
 			}
@@ -196,6 +197,12 @@ func fuzzBackendBody(t *testing.T, body []byte) {
 	sameBody(t, body, codec.DecodeCommandComplete, codec.AppendCommandComplete)
 	sameBody(t, body, codec.DecodeFunctionCallResponse, codec.AppendFunctionCallResponse)
 	sameBody(t, body, codec.DecodeDataRow, func(b []byte, m codec.Values) []byte { return codec.AppendDataRow(b, m.AppendTo(nil)...) })
+	viewed, viewErr := codec.DecodeDataRow(body)
+	var err error
+	split := slices.Collect(codec.DataRowValues(body, &err))
+	if (err == nil) != (viewErr == nil) || err == nil && !reflect.DeepEqual(split, viewed.AppendTo(nil)) {
+		t.Fatalf("%q splits into %q, %v, and decodes with %v", body, split, err, viewErr)
+	}
 	sameBody(t, body, codec.DecodeFields, func(b []byte, m codec.Fields) []byte { return codec.AppendErrorResponse(b, m.Clone()...) })
 	sameBody(t, body, codec.DecodeParameterDescription, func(b []byte, m codec.OIDs) []byte {
 		return codec.AppendParameterDescription(b, listOf(m))

@@ -27,7 +27,8 @@ type Insert struct {
 // DecodeInsert decodes an Insert.
 func DecodeInsert(message []byte, inStream bool) (m Insert, err error) {
 	r := wire.NewReader(message)
-	m.XID, m.RelationOID = open(&r, KindInsert, inStream), r.Uint32()
+	expect(&r, KindInsert)
+	m.XID, m.RelationOID = readXID(&r, inStream), r.Uint32()
 	if r.Byte() != newTupleMarker {
 		r.Fail()
 	}
@@ -52,7 +53,8 @@ type Update struct {
 // DecodeUpdate decodes an Update.
 func DecodeUpdate(message []byte, inStream bool) (m Update, err error) {
 	r := wire.NewReader(message)
-	m.XID, m.RelationOID = open(&r, KindUpdate, inStream), r.Uint32()
+	expect(&r, KindUpdate)
+	m.XID, m.RelationOID = readXID(&r, inStream), r.Uint32()
 	marker := r.Byte()
 	if kind := OldKind(marker); kind == OldKey || kind == OldFull {
 		m.OldKind, m.Old = kind, readTuple(&r)
@@ -85,7 +87,8 @@ type Delete struct {
 // DecodeDelete decodes a Delete.
 func DecodeDelete(message []byte, inStream bool) (m Delete, err error) {
 	r := wire.NewReader(message)
-	m.XID, m.RelationOID, m.OldKind = open(&r, KindDelete, inStream), r.Uint32(), OldKind(r.Byte())
+	expect(&r, KindDelete)
+	m.XID, m.RelationOID, m.OldKind = readXID(&r, inStream), r.Uint32(), OldKind(r.Byte())
 	if m.OldKind != OldKey && m.OldKind != OldFull {
 		r.Fail()
 	}
@@ -114,7 +117,8 @@ const (
 // DecodeTruncate decodes a Truncate.
 func DecodeTruncate(message []byte, inStream bool) (Truncate, error) {
 	r := wire.NewReader(message)
-	xid, count, options := open(&r, KindTruncate, inStream), r.Uint32(), r.Byte()
+	expect(&r, KindTruncate)
+	xid, count, options := readXID(&r, inStream), r.Uint32(), r.Byte()
 	m := Truncate{XID: xid, Cascade: options&truncateCascade != 0, RestartIdentity: options&truncateRestartIdentity != 0}
 	for ; count > 0 && r.OK(); count-- {
 		m.RelationOIDs = append(m.RelationOIDs, r.Uint32())
@@ -143,7 +147,8 @@ type Message struct {
 // DecodeMessage decodes a Message.
 func DecodeMessage(message []byte, inStream bool) (Message, error) {
 	r := wire.NewReader(message)
-	m := Message{open(&r, KindMessage, inStream), r.Byte()&1 != 0, readLSN(&r), r.CString(), r.Bytes(int(r.Uint32()))}
+	expect(&r, KindMessage)
+	m := Message{readXID(&r, inStream), r.Byte()&1 != 0, readLSN(&r), r.CString(), r.Bytes(int(r.Uint32()))}
 	return m, check(&r, "Message")
 }
 

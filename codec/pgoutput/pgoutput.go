@@ -100,12 +100,15 @@ func NewTimestamp(t time.Time) Timestamp { return Timestamp(t.UnixMicro() - epoc
 // Time converts to a Go time in UTC.
 func (t Timestamp) Time() time.Time { return time.UnixMicro(int64(t) + epochUnixMicro).UTC() }
 
-// open consumes a message's first byte, and its transaction id if it has one.
-func open(r *wire.Reader, kind Kind, inStream bool) (xid uint32) {
+func expect(r *wire.Reader, kind Kind) {
 	if Kind(r.Byte()) != kind {
 		r.Fail()
 	}
-	if inStream {
+}
+
+// readXID consumes a transaction id if the message has one.
+func readXID(r *wire.Reader, present bool) (xid uint32) {
+	if present {
 		if xid = r.Uint32(); xid == 0 {
 			r.Fail()
 		}

@@ -145,7 +145,7 @@ func checkMessage(t *testing.T, data []byte, inStream bool) string {
 		return fmt.Sprint(m.XID, m.Cascade, m.RestartIdentity, m.RelationOIDs)
 	case pgoutput.KindMessage:
 		m := roundTrip(t, data, within(inStream, pgoutput.DecodeMessage), pgoutput.AppendMessage)
-		return fmt.Sprint(m.XID, m.Transactional, m.LSN, string(m.Prefix), m.Content)
+		return fmt.Sprint(m.XID, m.Transactional, m.LSN, string(m.Prefix), string(m.Content))
 	case pgoutput.KindStreamStart:
 		m := roundTrip(t, data, pgoutput.DecodeStreamStart, pgoutput.AppendStreamStart)
 		return fmt.Sprint(m.XID, m.First)
@@ -206,7 +206,7 @@ func peerFields(t *testing.T, data []byte, inStream bool) string {
 	case *pglogrepl.TruncateMessageV2:
 		return fmt.Sprint(m.Xid, m.Option&pglogrepl.TruncateOptionCascade != 0, m.Option&pglogrepl.TruncateOptionRestartIdentity != 0, m.RelationIDs)
 	case *pglogrepl.LogicalDecodingMessageV2:
-		return fmt.Sprint(m.Xid, m.Transactional, m.LSN, m.Prefix, m.Content)
+		return fmt.Sprint(m.Xid, m.Transactional, m.LSN, m.Prefix, string(m.Content))
 	case *pglogrepl.StreamStartMessageV2:
 		return fmt.Sprint(m.Xid, m.FirstSegment == 1)
 	case *pglogrepl.StreamCommitMessageV2:

@@ -36,7 +36,8 @@ type Column struct {
 // DecodeRelation decodes a Relation.
 func DecodeRelation(message []byte, inStream bool) (Relation, error) {
 	r := wire.NewReader(message)
-	m := Relation{open(&r, KindRelation, inStream), r.Uint32(), r.CString(), r.CString(), Identity(r.Byte()), nil}
+	expect(&r, KindRelation)
+	m := Relation{readXID(&r, inStream), r.Uint32(), r.CString(), r.CString(), Identity(r.Byte()), nil}
 	for count := r.Uint16(); count > 0 && r.OK(); count-- {
 		m.Columns = append(m.Columns, Column{r.Byte()&1 != 0, r.CString(), r.Uint32(), int32(r.Uint32())})
 	}
@@ -66,7 +67,8 @@ type Type struct {
 // DecodeType decodes a Type.
 func DecodeType(message []byte, inStream bool) (Type, error) {
 	r := wire.NewReader(message)
-	m := Type{open(&r, KindType, inStream), r.Uint32(), r.CString(), r.CString()}
+	expect(&r, KindType)
+	m := Type{readXID(&r, inStream), r.Uint32(), r.CString(), r.CString()}
 	return m, check(&r, "Type")
 }
 

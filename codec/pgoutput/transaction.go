@@ -12,7 +12,7 @@ type Begin struct {
 // DecodeBegin decodes a Begin.
 func DecodeBegin(message []byte) (Begin, error) {
 	r := wire.NewReader(message)
-	open(&r, KindBegin, false)
+	expect(&r, KindBegin)
 	m := Begin{readLSN(&r), readTimestamp(&r), r.Uint32()}
 	return m, check(&r, "Begin")
 }
@@ -42,7 +42,7 @@ func appendCommit(dst []byte, m Commit) []byte {
 // DecodeCommit decodes a Commit.
 func DecodeCommit(message []byte) (Commit, error) {
 	r := wire.NewReader(message)
-	open(&r, KindCommit, false)
+	expect(&r, KindCommit)
 	m := readCommit(&r)
 	return m, check(&r, "Commit")
 }
@@ -60,7 +60,7 @@ type Origin struct {
 // DecodeOrigin decodes an Origin.
 func DecodeOrigin(message []byte) (Origin, error) {
 	r := wire.NewReader(message)
-	open(&r, KindOrigin, false)
+	expect(&r, KindOrigin)
 	m := Origin{readLSN(&r), r.CString()}
 	return m, check(&r, "Origin")
 }
@@ -79,7 +79,8 @@ type StreamStart struct {
 // DecodeStreamStart decodes a StreamStart.
 func DecodeStreamStart(message []byte) (StreamStart, error) {
 	r := wire.NewReader(message)
-	m := StreamStart{open(&r, KindStreamStart, true), r.Byte() != 0}
+	expect(&r, KindStreamStart)
+	m := StreamStart{readXID(&r, true), r.Byte() != 0}
 	return m, check(&r, "StreamStart")
 }
 
@@ -91,7 +92,7 @@ func AppendStreamStart(dst []byte, m StreamStart) []byte {
 // DecodeStreamStop checks a StreamStop, which closes a block and has no fields.
 func DecodeStreamStop(message []byte) error {
 	r := wire.NewReader(message)
-	open(&r, KindStreamStop, false)
+	expect(&r, KindStreamStop)
 	return check(&r, "StreamStop")
 }
 
@@ -107,7 +108,8 @@ type StreamCommit struct {
 // DecodeStreamCommit decodes a StreamCommit.
 func DecodeStreamCommit(message []byte) (StreamCommit, error) {
 	r := wire.NewReader(message)
-	m := StreamCommit{open(&r, KindStreamCommit, true), readCommit(&r)}
+	expect(&r, KindStreamCommit)
+	m := StreamCommit{readXID(&r, true), readCommit(&r)}
 	return m, check(&r, "StreamCommit")
 }
 
@@ -130,7 +132,8 @@ type StreamAbort struct {
 // DecodeStreamAbort decodes a StreamAbort of either length.
 func DecodeStreamAbort(message []byte) (StreamAbort, error) {
 	r := wire.NewReader(message)
-	m := StreamAbort{XID: open(&r, KindStreamAbort, true), SubXID: r.Uint32()}
+	expect(&r, KindStreamAbort)
+	m := StreamAbort{XID: readXID(&r, true), SubXID: r.Uint32()}
 	if m.Parallel = len(r.Unread()) > 0; m.Parallel {
 		m.AbortLSN, m.AbortTime = readLSN(&r), readTimestamp(&r)
 	}
@@ -196,7 +199,7 @@ type RollbackPrepared struct {
 // DecodeRollbackPrepared decodes a RollbackPrepared.
 func DecodeRollbackPrepared(message []byte) (RollbackPrepared, error) {
 	r := wire.NewReader(message)
-	open(&r, KindRollbackPrepared, false)
+	expect(&r, KindRollbackPrepared)
 	m := RollbackPrepared{r.Byte(), readLSN(&r), readLSN(&r), readTimestamp(&r), readTimestamp(&r), r.Uint32(), r.CString()}
 	return m, check(&r, "RollbackPrepared")
 }

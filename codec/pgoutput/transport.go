@@ -1,6 +1,11 @@
 package pgoutput
 
-import "github.com/pgshunt/pgshunt/codec/internal/wire"
+import (
+	"encoding/binary"
+	"slices"
+
+	"github.com/pgshunt/pgshunt/codec/internal/wire"
+)
 
 // XLogData carries one pgoutput message. Its positions do not order messages
 // and must not be confirmed: use a Commit's EndLSN.
@@ -11,11 +16,17 @@ type XLogData struct {
 }
 
 // DecodeXLogData decodes an XLogData.
-func DecodeXLogData(message []byte) (m XLogData, err error) {
-	r := wire.NewReader(message)
-	open(&r, KindXLogData, false)
-	m.Start, m.End, m.SendTime, m.Data = LSN(r.Uint64()), LSN(r.Uint64()), Timestamp(r.Uint64()), r.Rest()
-	return m, check(&r, "XLogData")
+func DecodeXLogData(message []byte) (XLogData, error) {
+	const headerSize = 1 + 3*8
+	if len(message) < headerSize || Kind(message[0]) != KindXLogData {
+		return XLogData{}, malformed("XLogData")
+	}
+	return XLogData{
+		Start:    LSN(binary.BigEndian.Uint64(message[1:])),
+		End:      LSN(binary.BigEndian.Uint64(message[9:])),
+		SendTime: Timestamp(binary.BigEndian.Uint64(message[17:])),
+		Data:     slices.Clip(message[headerSize:]),
+	}, nil
 }
 
 // AppendXLogData appends an XLogData.
@@ -34,7 +45,7 @@ type Keepalive struct {
 // DecodeKeepalive decodes a primary keepalive message.
 func DecodeKeepalive(message []byte) (Keepalive, error) {
 	r := wire.NewReader(message)
-	open(&r, KindKeepalive, false)
+	expect(&r, KindKeepalive)
 	m := Keepalive{readLSN(&r), readTimestamp(&r), r.Byte() != 0}
 	return m, check(&r, "keepalive")
 }
@@ -56,7 +67,7 @@ type StatusUpdate struct {
 // DecodeStatusUpdate decodes a standby status update.
 func DecodeStatusUpdate(message []byte) (StatusUpdate, error) {
 	r := wire.NewReader(message)
-	open(&r, KindStatusUpdate, false)
+	expect(&r, KindStatusUpdate)
 	m := StatusUpdate{readLSN(&r), readLSN(&r), readLSN(&r), readTimestamp(&r), r.Byte() != 0}
 	return m, check(&r, "status update")
 }
