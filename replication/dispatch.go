@@ -80,9 +80,6 @@ func newDispatcher(h Handler, opts *Options, p *progress, refreshKeys func(conte
 func (d *dispatcher) position() Position {
 	p := d.server
 	p.LSN, _ = d.progress.positions()
-	if d.state != txNone {
-		p.LSN = max(p.LSN, d.tx.CommitLSN)
-	}
 	return p
 }
 
@@ -153,6 +150,7 @@ func (d *dispatcher) onBegin(data []byte) error {
 		return err
 	case d.state != txBegun:
 		d.start(Transaction{XID: m.XID, CommitLSN: m.CommitLSN, CommitTime: m.CommitTime.Time()})
+		d.progress.advance(m.CommitLSN) // A stream that starts there begins with this transaction.
 	case m.CommitLSN == d.tx.CommitLSN && m.XID == d.tx.XID:
 		// The server starts an interrupted transaction again, and decodes it the same way.
 		d.seq, d.resumeAfter = 0, max(d.seq, d.resumeAfter)

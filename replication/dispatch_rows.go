@@ -3,6 +3,7 @@ package replication
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/pgshunt/pgshunt/codec"
 	"github.com/pgshunt/pgshunt/codec/pgoutput"
@@ -97,7 +98,7 @@ func (d *dispatcher) existingRow(ctx context.Context, rel *relation, values [][]
 	d.seq++
 	c := d.resetChange(OpInsert, rel.table)
 	for _, data := range values {
-		v := Value{Kind: Text, Data: data[:len(data):len(data)]}
+		v := Value{Kind: Text, Data: slices.Clip(data)}
 		if data == nil {
 			v.Kind = Null
 		}

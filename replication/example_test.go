@@ -43,7 +43,7 @@ func Example() {
 	// Output: insert public.orders map[id:1 item:tea]
 }
 
-func exampleDatabase(setup string) (url string, stop func() error) {
+func exampleDatabase(setup string) (url string, stop func()) {
 	ctx := context.Background()
 	s, err := pgtest.Start(ctx, pgtest.Options{Logical: true})
 	if err == nil {
@@ -52,5 +52,5 @@ func exampleDatabase(setup string) (url string, stop func() error) {
 	if err != nil {
 		log.Fatal(err)
 	}
-	return s.URL("postgres"), s.Close
+	return s.URL("postgres"), func() { s.Close() }
 }

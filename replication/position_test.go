@@ -88,6 +88,29 @@ func TestManualConfirm(t *testing.T) {
 	u.expect("insert t (id=2)")
 }
 
+func TestStrictConfirm(t *testing.T) {
+	t.Parallel()
+	u := streaming(t, oneTable)
+	checkpoint := u.lsn(u.slot("confirmed_flush_lsn"))
+	u.opts.StrictConfirm, u.opts.Start.LSN = true, checkpoint
+	u.exec("CREATE SEQUENCE moves_the_keepalive_on")
+	u.expect()
+	if got := u.lsn(u.slot("confirmed_flush_lsn")); got != checkpoint {
+		t.Errorf("the slot moved from %v to %v by itself", checkpoint, got)
+	}
+
+	u.exec("INSERT INTO t VALUES (1)")
+	next, s := u.drain().commits[0].CommitLSN, u.subscriber()
+	wait := u.background(s, &recorder{after: func(string) error {
+		s.Confirm(next)
+		return errCaughtUp
+	}})
+	expectError(t, wait(), errCaughtUp, "")
+	expectError(t, u.run(&recorder{}), replication.ErrSlotLost, "moved")
+	u.opts.Start.LSN = next
+	u.expect("insert t (id=1)")
+}
+
 func TestStartPosition(t *testing.T) {
 	t.Parallel()
 	u := streaming(t, oneTable)

@@ -4,6 +4,9 @@ import "sync"
 
 // progress decides which position may be confirmed to the server.
 type progress struct {
+	// strict stops confirmed from following read by itself.
+	strict bool
+
 	mu sync.Mutex
 	// read is where a new connection resumes: all before it has been dealt with.
 	read LSN
@@ -30,12 +33,12 @@ func (p *progress) advance(read LSN) {
 func (p *progress) confirm(lsn LSN) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.confirmed = max(p.confirmed, min(lsn, p.delivered))
+	p.confirmed = max(p.confirmed, min(lsn, max(p.read, p.delivered)))
 	p.follow()
 }
 
 func (p *progress) follow() {
-	if p.confirmed >= p.delivered {
+	if !p.strict && p.confirmed >= p.delivered {
 		p.confirmed = max(p.confirmed, p.read)
 	}
 }

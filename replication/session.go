@@ -90,7 +90,7 @@ func (s *session) establish(ctx context.Context) error {
 			s.opts.Logger.InfoContext(ctx, "the slot exists, so resuming from it without a snapshot", "slot", s.slot)
 		}
 		if !errors.Is(err, ErrSlotMissing) || s.opts.Start.LSN != 0 {
-			s.progress.advance(max(confirmed, s.opts.Start.LSN))
+			s.progress.advance(cmp.Or(s.opts.Start.LSN, confirmed))
 			return err
 		}
 	}
@@ -181,6 +181,9 @@ func (s *session) startStream(ctx context.Context, conn *Conn) (*stream, error) 
 		return nil, err
 	}
 	from, _ := s.progress.positions()
+	if !s.streamed {
+		s.progress.confirm(from) // Reporting less could move the slot back.
+	}
 	stream, err := newStream(ctx, conn, &s.progress, streamOptions{
 		command: fmt.Sprintf(
 			"START_REPLICATION SLOT %s LOGICAL %v (proto_version '1', publication_names %s, messages 'true', binary '%t')",
@@ -206,7 +209,8 @@ func (s *session) takeSlot(ctx context.Context, conn *Conn) error {
 		return err
 	}
 	confirmed, err := conn.SlotPosition(ctx, s.slot)
-	if read, _ := s.progress.positions(); s.streamed && confirmed > read {
+	exact := s.streamed || s.opts.StrictConfirm && s.opts.Start.LSN != 0
+	if read, _ := s.progress.positions(); exact && confirmed > read {
 		return &Error{
 			Kind: ErrSlotLost, Hint: hintStartOver,
 			Detail: fmt.Sprintf("something else moved %q from %v to %v", s.slot, read, confirmed),

@@ -48,6 +48,11 @@ type Options struct {
 	// ManualConfirm leaves confirming to [Subscriber.Confirm]. After a snapshot the
 	// stream waits, calling [Handler.Idle], until the snapshot is confirmed.
 	ManualConfirm bool
+	// StrictConfirm is ManualConfirm for a handler that stores its own checkpoint.
+	// The slot moves only to positions that it confirms, so it must also store and
+	// confirm those from [Handler.Keepalive], or WAL piles up and the server cannot
+	// shut down. In return a slot found beyond Start fails with [ErrSlotLost].
+	StrictConfirm bool
 	// PartialInserts delivers an insert that holds an Unchanged value, which would
 	// otherwise fail with [ErrPartialInsert]. The server sends one when an update
 	// brings a row into the publication's row filter.
@@ -94,7 +99,8 @@ func NewSubscriber(config *pgconn.Config, opts Options) *Subscriber {
 	if opts.Types == nil {
 		opts.Types = pgtype.NewMap()
 	}
-	return &Subscriber{config: config, opts: opts}
+	opts.ManualConfirm = opts.ManualConfirm || opts.StrictConfirm
+	return &Subscriber{config: config, opts: opts, progress: progress{strict: opts.StrictConfirm}}
 }
 
 // Confirm says that the handler has finished for good with every transaction

@@ -46,7 +46,8 @@ func newOutput(to io.Writer, confirm func(replication.LSN)) *output {
 
 // endLine takes back lines, extended by an object that lacks only its closing brace.
 func (o *output) endLine(lines []byte) error {
-	if o.lines = append(lines, '}', '\n'); len(o.lines) < flushSize {
+	lines = append(lines, '}', '\n')
+	if o.lines = lines; len(o.lines) < flushSize {
 		return nil
 	}
 	return o.flush(false)
