@@ -153,7 +153,11 @@ func (c *claim) arrive(b *backend) {
 // since a statement must not run if it fails.
 func (c *claim) restore(b *backend) {
 	c.restores++
-	b.query(c.settings.RestoreSQL(c.waiter.Fit.Guarded), func(result *capture) {
+	sql := c.settings.RestoreSQL(c.waiter.Fit.Guarded)
+	if c.holder != nil {
+		sql = c.settings.ChangeSQL(b.settings)
+	}
+	b.query(sql, func(result *capture) {
 		if result.err == nil {
 			b.settings, b.guarded = c.settings, c.waiter.Fit.Guarded
 			c.arrive(b)

@@ -30,10 +30,21 @@ type lease struct {
 
 func (s *session) beginLease(b *backend) {
 	b.client, b.lease = s, lease{reported: b.reported}
-	if b.sequenceOwner != 0 && b.sequenceOwner != s.id {
-		b.sequenceOwner = 0
-		b.sendQuery("DISCARD SEQUENCES", request{audience: vital})
+	if s.disownsSequences(b) {
+		b.sendQuery(discardSequences, request{audience: vital})
 	}
+}
+
+const discardSequences = "DISCARD SEQUENCES"
+
+// disownsSequences reports whether the caller must now discard what currval would return.
+func (s *session) disownsSequences(b *backend) bool {
+	// The client's own values are out of date too, if it has written elsewhere since.
+	stale := b.sequenceOwner != 0 && b.pins == 0 && (b.sequenceOwner != s.id || s.lastWriter != b)
+	if stale {
+		b.sequenceOwner = 0
+	}
+	return stale
 }
 
 // tracked is the effects that outlast a statement.
@@ -53,8 +64,12 @@ func (s *session) note(b *backend, sh *shape) bool {
 		s.noteWrite(b)
 	}
 	for i := range sh.Statements {
-		if st := &sh.Statements[i]; st.Command.IsDDL() {
+		st := &sh.Statements[i]
+		if st.Command.IsDDL() {
 			s.noteDDL(b, st)
+		}
+		if executes(st) && s.handles[st.Prepared] != nil && !s.noteState(b, s.handles[st.Prepared].shape) {
+			return false
 		}
 	}
 	return true
@@ -174,7 +189,7 @@ func (s *session) probe(b *backend) bool {
 	}
 	probe := b.lease.probe
 	b.lease.probe = state.Probe{}
-	b.query(probe.SQL(s.settings), func(result *capture) {
+	b.query(probe.SQL(s.startup, s.settings), func(result *capture) {
 		found, err := probe.Read(result.Rows, s.profile.user, s.startup, s.settings, b.pins)
 		// A search path that begins with the temporary schema creates objects there.
 		if result.err != nil || err != nil || strings.HasPrefix(found.Actual.SearchPath(), "pg_temp") {

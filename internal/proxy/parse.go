@@ -5,6 +5,7 @@ import (
 
 	"github.com/pgshunt/pgshunt/codec"
 	"github.com/pgshunt/pgshunt/internal/intercept"
+	"github.com/pgshunt/pgshunt/internal/state"
 	"github.com/pgshunt/pgshunt/router"
 )
 
@@ -46,7 +47,7 @@ func (s *session) wholeParse(in []byte, size int) bool {
 			return false
 		}
 	}
-	if claimed != nil || (s.canDefer(sh) && m.ParamOIDs.Len() == 0) {
+	if claimed != nil || (s.canDefer(sh) && m.ParamOIDs.Len() == 0 && s.holder(state.SQLPrepared) == nil) {
 		return s.parseLocally(m.Name, body, sh, claimed)
 	}
 	if len(m.Name) == 0 && s.active == nil &&
@@ -71,6 +72,17 @@ func (s *session) wholeParse(in []byte, size int) bool {
 		b.conn.Forward(in[:size])
 		return true
 	}
+	if old := s.handle(m.Name); old != nil {
+		// It is sure to fail, but the server may find another fault first.
+		b.show(old, emptyBody, hidden)
+		b.conn.Forward(in[:size])
+		b.expect(request{kind: codec.TypeParse})
+		return true
+	}
+	if (b.pins|b.lease.probe.Pins())&state.SQLPrepared != 0 { // PREPARE may have taken the name
+		b.sendParse(string(m.Name), emptyBody, request{audience: hidden})
+		b.sendClose(codec.KindStatement, string(m.Name), request{audience: hidden})
+	}
 	// Even if the connection has the statement, a Parse must see today's schema.
 	h := s.newNamed(m.Name, body, sh)
 	if h != nil {
@@ -83,13 +95,13 @@ func (s *session) wholeParse(in []byte, size int) bool {
 // parseAsIs expects the answer to a Parse that goes to the server unchanged.
 func (s *session) parseAsIs(name, body []byte, sh *shape) bool {
 	b, r := s.active, request{kind: codec.TypeParse}
-	switch old := s.handles[string(name)]; {
+	switch old := s.handle(name); {
 	case len(name) == 0:
 		r.handle, r.unnamed = s.newUnnamed(sh, body), true
 		s.replaceUnnamed(r.handle)
 		b.unnamed, b.batch.parsedUnnamed = r.handle.id, true
 	case old == nil:
-		r.handle = &handle{name: string(name), shape: sh}
+		r.handle = &handle{name: string(significant(name)), shape: sh}
 		s.name(r.handle)
 		b.batch.unsettled = true
 	case old.claimed != nil:
@@ -119,7 +131,7 @@ func (s *session) parseLocally(name, body []byte, sh *shape, claimed intercept.S
 
 // newNamed gives the client a statement, or refuses the message and returns nil.
 func (s *session) newNamed(name, body []byte, sh *shape) *handle {
-	if s.handles[string(name)] != nil {
+	if s.handle(name) != nil {
 		s.refuse(errDuplicateStatement(name))
 		return nil
 	}
@@ -128,7 +140,10 @@ func (s *session) newNamed(name, body []byte, sh *shape) *handle {
 		return nil
 	}
 	st := s.worker.statementFor(body)
-	h := &handle{id: s.worker.newID(), name: string(name), shape: sh, body: st.body, statement: st, settings: s.parseSettings()}
+	h := &handle{
+		id: s.worker.newID(), name: string(significant(name)), shape: sh,
+		body: st.body, statement: st, settings: s.parseSettings(),
+	}
 	s.name(h)
 	return h
 }
@@ -138,7 +153,7 @@ func (s *session) newNamed(name, body []byte, sh *shape) *handle {
 // batch, whose outcome decides which the unnamed statement is.
 func (s *session) lookUp(name []byte) (h *handle, ok bool) {
 	if len(name) > 0 {
-		return s.handles[string(name)], true
+		return s.handle(name), true
 	}
 	if s.unnamed.pending > 0 && !s.active.batch.parsedUnnamed && !s.drained() {
 		return nil, false

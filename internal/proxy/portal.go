@@ -12,8 +12,7 @@ import (
 	"github.com/pgshunt/pgshunt/router"
 )
 
-// maxBindNames bounds the two names that begin a Bind. The server itself tells
-// names apart by their first 63 bytes.
+// maxBindNames bounds the two names that begin a Bind.
 const maxBindNames = 16 << 10
 
 // portal is one that needs more than forwarding when it is executed. The
@@ -60,7 +59,7 @@ func (s *session) bind(h codec.Header, in []byte) (used, want int) {
 	switch {
 	case !ok:
 		return 0, 0
-	case s.isLocal(statement):
+	case s.isLocal(statement) && (statement.claimed != nil || len(portalName) == 0):
 		if h.Size() > len(in) {
 			return 0, h.Size()
 		}
@@ -78,6 +77,9 @@ func (s *session) bind(h codec.Header, in []byte) (used, want int) {
 	}
 
 	b := s.active
+	if statement == nil { // it may come from PREPARE
+		s.note(b, unseenWrite)
+	}
 	b.expect(request{kind: codec.TypeBind, handle: statement, prepared: p})
 	if p == nil {
 		return s.pass(h, in), 0
@@ -165,7 +167,8 @@ func (s *session) named(m codec.Message) bool {
 		return s.closeStatement(m, object.Name)
 	case m.Type() == codec.TypeClose:
 		s.dropPortal(object.Name)
-		if s.active == nil && s.cursorHolder() == nil {
+		s.beginPortal = s.beginPortal && len(object.Name) > 0
+		if s.active == nil && s.holder(state.HeldCursors) == nil {
 			out := s.conn.Out()
 			out.B = codec.AppendCloseComplete(out.B)
 			return true
@@ -209,9 +212,9 @@ func (s *session) describeStatement(m codec.Message, name []byte) bool {
 
 // closeStatement leaves a shared statement on the server, for other clients.
 func (s *session) closeStatement(m codec.Message, name []byte) bool {
-	b, h := s.active, s.handles[string(name)]
-	if b == nil && h == nil && len(name) > 0 && s.pins()&state.SQLPrepared != 0 {
-		return s.enter(&bareShapes[router.Prepare]) && s.toPortal(m, request{})
+	b, h := s.active, s.handle(name)
+	if b == nil && h == nil && len(name) > 0 && s.holder(state.SQLPrepared) != nil {
+		return s.enter(&bareShapes[router.Deallocate]) && s.toPortal(m, request{})
 	}
 	if h != nil {
 		delete(s.handles, h.name)
@@ -244,7 +247,7 @@ func (s *session) execute(m codec.Message, execute codec.Execute) bool {
 	case p.claimed != nil:
 		return s.executeClaimed(p, execute.MaxRows, len(m))
 	case p.local && s.canDefer(p.shape):
-		s.deferBegin(p.shape)
+		s.deferBegin(p.shape, true)
 		s.dropPortal(execute.Portal)
 		return true
 	case !s.enter(p.shape):

@@ -2,6 +2,8 @@ package proxy
 
 import (
 	"bytes"
+	"encoding/binary"
+	"slices"
 	"strings"
 
 	"github.com/jackc/pgx/v5/pgconn"
@@ -61,7 +63,8 @@ func (s *session) wholeQuery(sql, in []byte, size int) bool {
 	}
 	if s.canDefer(sh) {
 		s.dropUnnamed()
-		s.deferBegin(sh)
+		s.dropPortal(nil)
+		s.deferBegin(sh, false)
 		s.sendReady()
 		return true
 	}
@@ -76,6 +79,7 @@ func (s *session) wholeQuery(sql, in []byte, size int) bool {
 	r := request{kind: codec.TypeQuery, command: sh.command, sent: clock.Now(), unnamed: true}
 	wait := b.batch.unsettled || sh.Effects&(router.CopiesIn|router.ChangesSettings) != 0
 	s.replaceUnnamed(nil)
+	s.dropPortal(nil)
 	if s.needsScript(sh) {
 		s.sendScript(sql, r)
 		wait = true
@@ -92,9 +96,7 @@ func (s *session) wholeQuery(sql, in []byte, size int) bool {
 // sendScript sends a Query that has to be followed statement by statement.
 func (s *session) sendScript(sql []byte, r request) {
 	b, sh := s.active, newShape(router.Analyze(sql, s.told.Dialect())) // for this text's own offsets
-	if s.expose(b, sh, muted) {
-		b.sendSync(request{audience: hidden})
-	}
+	s.expose(b, sh, prelude)
 	var text string
 	text, r.script = s.newScript(sql, sh.Analysis)
 	if len(sh.Statements) == 1 && sh.command == router.Discard {
@@ -104,13 +106,14 @@ func (s *session) sendScript(sql []byte, r request) {
 }
 
 // canDefer reports whether the text is a BEGIN that can wait for the statement
-// after it, which picks the server and saves a round trip.
+// after it, which picks the server and saves a round trip. A pinned client has
+// nothing to pick, and its server must know to hold back notifications.
 func (s *session) canDefer(sh *shape) bool {
-	return sh.begin != "" && s.active == nil && s.begin == nil
+	return sh.begin != "" && s.active == nil && s.begin == nil && (!s.pinned() || len(s.profile.targets) > 1)
 }
 
-func (s *session) deferBegin(sh *shape) {
-	s.begin, s.status = sh, codec.TxOpen
+func (s *session) deferBegin(sh *shape, portal bool) {
+	s.begin, s.beginPortal, s.status = sh, portal, codec.TxOpen
 	tag := "BEGIN"
 	if sh.begin[0]|' ' == 's' {
 		tag = "START TRANSACTION"
@@ -119,13 +122,30 @@ func (s *session) deferBegin(sh *shape) {
 	out.B = codec.AppendCommandComplete(out.B, tag)
 }
 
-func (s *session) functionCall(h codec.Header, in []byte) int {
-	if !s.enter(&bareShapes[router.Empty]) {
-		return 0
+// largeObjectFunctions is the OIDs that drivers call by FunctionCall. Any other
+// function might be one that changes the session, with no text to say so.
+var largeObjectFunctions = []uint32{715, 952, 953, 954, 955, 956, 957, 958, 964, 1004, 3170, 3171, 3172}
+
+var (
+	unseenWrite = &shape{Analysis: &router.Analysis{Effects: router.Writes}, command: router.Empty}
+	unseenCall  = &shape{Analysis: &router.Analysis{Effects: router.Writes | router.Taints}, command: router.Empty}
+)
+
+// functionCall handles a FunctionCall, with the results of OnData.
+func (s *session) functionCall(h codec.Header, in []byte) (used, want int) {
+	const oidEnd = codec.HeaderSize + 4
+	if len(in) < min(oidEnd, h.Size()) {
+		return 0, min(oidEnd, h.Size())
 	}
-	s.noteWrite(s.active)
+	sh := unseenWrite
+	if h.Size() >= oidEnd && !slices.Contains(largeObjectFunctions, binary.BigEndian.Uint32(in[codec.HeaderSize:])) {
+		sh = unseenCall
+	}
+	if b := s.active; (b != nil && b.batch.unsettled && !s.drained()) || !s.enter(sh) || !s.note(s.active, sh) {
+		return 0, 0
+	}
 	s.active.expect(request{kind: codec.TypeFunctionCall})
-	return s.pass(h, in)
+	return s.pass(h, in), 0
 }
 
 // largeQuery is a Query that is streaming through.
@@ -137,10 +157,10 @@ type largeQuery struct {
 }
 
 // streamable reports whether a text that begins with this command can be sent
-// on before it has all been read.
+// on before it has all been read. A WITH scans as SELECT, whatever its verb.
 func (s *session) streamable(command router.Command) bool {
 	return command != router.Unknown && command != router.Empty && !s.worker.proxy.current.Load().wanted.Has(command) &&
-		(!command.FollowsClient() || len(s.profile.targets) == 1)
+		(len(s.profile.targets) == 1 || (!command.FollowsClient() && command != router.Select))
 }
 
 func (s *session) beginLarge(h codec.Header, in []byte, command router.Command) int {

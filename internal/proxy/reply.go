@@ -176,12 +176,16 @@ func (b *backend) observe(r request) {
 }
 
 func (b *backend) beginCopy() {
+	if b.requests.empty() {
+		b.OnError(errors.New("unexpected COPY"))
+		return
+	}
 	b.mode = copyingIn
 	// The server ignores a Sync that it reads while copying, so with requests
 	// sent ahead there is no telling which will be answered.
 	b.spent = b.spent || b.requests.len() > 1
 	switch s := b.client; {
-	case s == nil || b.requests.empty() || b.requests.first().audience != shown:
+	case s == nil || b.requests.first().audience != shown:
 		out := b.conn.Out()
 		out.B = codec.AppendCopyFail(out.B, "a statement run by the proxy cannot copy from the client")
 	case s.phase == draining:
@@ -196,7 +200,9 @@ func (b *backend) ready(r *request, m codec.Message) {
 		return
 	}
 	s := b.client
-	b.status = status
+	if b.status = status; b.mode == copyingIn {
+		b.mode = serving // the client had ended the COPY before it was asked for data
+	}
 	if r.script != nil && r.script.followUp != "" {
 		followUp := r.script.followUp
 		b.observe(b.answered())
@@ -256,8 +262,12 @@ func (b *backend) failure(r *request, m codec.Message) {
 		s.relay(b, m)
 	}
 	if r != &unasked && !r.endsWithReady() {
-		b.observe(*r)
-		b.failBatch()
+		failed := *r
+		b.observe(failed)
+		if b.failBatch(); failed.audience == prelude {
+			s.dropUnnamed()
+			b.sendSync(request{})
+		}
 		if s != nil {
 			s.settle()
 		}

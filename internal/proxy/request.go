@@ -19,6 +19,8 @@ const (
 	shown audience = iota
 	// hidden is the proxy's, on the client's behalf: only its error is shown.
 	hidden
+	// prelude is hidden, ahead of a Query: if it fails, so has that Query.
+	prelude
 	// muted is the proxy's, and may fail.
 	muted
 	// vital is the proxy's, and the session cannot go on without it.

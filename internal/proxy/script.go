@@ -69,7 +69,12 @@ func (s *session) newScript(sql []byte, analysis *router.Analysis) (string, *scr
 // followExecute is newScript for the Execute of st that has just been sent.
 func (s *session) followExecute(b *backend, st *router.Statement, to audience) {
 	b.requests.last().script = &script{steps: []*router.Statement{st}}
-	for _, fix := range s.startup.AfterReset(st) {
+	fixes := s.startup.AfterReset(st)
+	if st.Command == router.Discard && len(fixes) > 0 {
+		// DISCARD ALL commits at once, so no later error in the batch may undo these.
+		fixes = slices.Concat([]string{"BEGIN"}, fixes, []string{"COMMIT"})
+	}
+	for _, fix := range fixes {
 		b.sendStatement(fix, request{audience: to})
 	}
 }
@@ -107,35 +112,39 @@ var emptyBody = []byte{0, 0, 0}
 
 // expose makes the client's prepared statements that a text refers to exist
 // under their own names, so that the server deals with EXECUTE, DEALLOCATE and
-// pg_prepared_statements as it would directly. It reports whether it sent anything.
-func (s *session) expose(b *backend, sh *shape, to audience) bool {
+// pg_prepared_statements as it would directly.
+func (s *session) expose(b *backend, sh *shape, to audience) {
 	if !s.profile.tracked {
-		return false
-	}
-	before := b.requests.len()
-	show := func(h *handle, body []byte) {
-		if !slices.Contains(b.lease.exposed, h) {
-			b.lease.exposed = append(b.lease.exposed, h)
-			b.sendParse(h.name, body, request{audience: to})
-		}
+		return
 	}
 	if sh.Effects&router.ListsPrepared != 0 {
 		b.statements.retireAll()
 		b.closeStale()
 		for _, h := range s.handlesInOrder() {
-			show(h, h.exposedBody())
+			b.show(h, h.exposedBody(), to)
 		}
 	}
 	for _, st := range sh.Statements {
-		if h := s.handles[st.Prepared]; h != nil && st.Command == router.Deallocate {
-			show(h, emptyBody)
+		if h := s.handles[st.Prepared]; h != nil && executes(&st) {
+			b.show(h, h.exposedBody(), to)
 		} else if h != nil {
-			show(h, h.exposedBody())
+			b.show(h, emptyBody, to)
 		}
 	}
-	sent := b.requests.len() > before
-	b.batch.unsettled = b.batch.unsettled || sent
-	return sent
+}
+
+// executes reports whether the statement runs the prepared one that it names.
+func executes(st *router.Statement) bool {
+	return st.Prepared != "" && st.Command != router.Deallocate && st.Command != router.Prepare
+}
+
+// show exposes one statement.
+func (b *backend) show(h *handle, body []byte, to audience) {
+	if !slices.Contains(b.lease.exposed, h) {
+		b.lease.exposed = append(b.lease.exposed, h)
+		b.sendParse(h.name, body, request{audience: to})
+		b.batch.unsettled = true
+	}
 }
 
 // conceal undoes expose, between batches. It reports whether it sent anything.

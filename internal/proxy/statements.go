@@ -13,6 +13,7 @@ import (
 	"github.com/pgshunt/pgshunt/codec"
 	"github.com/pgshunt/pgshunt/internal/intercept"
 	"github.com/pgshunt/pgshunt/internal/state"
+	"github.com/pgshunt/pgshunt/router"
 )
 
 // statement is the content of a Parse, which clients share. It never changes.
@@ -67,6 +68,15 @@ func (h *handle) key() preparedKey {
 	}
 	return preparedKey{h.statement.hash, h.settings.Hash()}
 }
+
+// significant returns as much of a statement's name as a server goes by.
+func significant(name []byte) []byte {
+	const maxName = 63
+	return name[:min(len(name), maxName)]
+}
+
+// handle returns the client's statement of this name, or nil.
+func (s *session) handle(name []byte) *handle { return s.handles[string(significant(name))] }
 
 func (s *session) name(h *handle) {
 	if s.handles == nil {
@@ -247,6 +257,10 @@ func (s *session) resolve(h *handle) *prepared {
 		return p
 	case p != nil && p == b.lease.fresh:
 		b.lease.fresh = nil
+		if c := h.shape.command; c == router.Fetch || c == router.Execute { // these promise no result type
+			h.signature = p.signature
+			return p
+		}
 		s.refuse(errResultChanged)
 	default:
 		h.settings = s.parseSettings()

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"slices"
 	"strings"
 
 	"github.com/pgshunt/pgshunt/router"
@@ -29,11 +28,17 @@ func (p *Probe) Due() bool { return len(p.names) > 0 || p.pins != 0 }
 // Settings is the number of settings that may have changed.
 func (p *Probe) Settings() int { return len(p.names) }
 
+// Pins is the state that may have come or gone.
+func (p *Probe) Pins() Pins { return p.pins }
+
 // Note records a statement of a client that has the given settings and pins.
 func (p *Probe) Note(st *router.Statement, current *Settings, pinned Pins) {
 	p.pins |= PinsOf(st.Effects)
 	if st.Effects&router.Releases != 0 {
 		p.pins |= pinned
+		if pinned&(SQLPrepared|HeldCursors) != 0 { // these run text that was seen long ago
+			p.pins |= AdvisoryLocks
+		}
 	}
 	p.pins &^= Sequences | Untracked
 	for _, change := range st.Settings {
@@ -67,17 +72,17 @@ func (p *Probe) Touch(name string) {
 }
 
 // SQL returns a query with one row for each question.
-func (p *Probe) SQL(current *Settings) string {
+func (p *Probe) SQL(startup, current *Settings) string {
 	var rows []string
-	for _, name := range slices.Sorted(maps.Keys(p.names)) {
+	for _, name := range inOrder(p.names) {
 		// Hex is the same in every client_encoding.
-		rows = append(rows, fmt.Sprintf("(%s, pg_catalog.encode(pg_catalog.convert_to("+
-			"pg_catalog.current_setting(%s, true), pg_catalog.getdatabaseencoding()), 'hex'))",
-			p.isSetSQL(name, current), literal(name)))
+		rows = append(rows, fmt.Sprintf("(pg_catalog.encode(pg_catalog.convert_to("+
+			"pg_catalog.current_setting(%s, true), pg_catalog.getdatabaseencoding()), 'hex'), %s)",
+			literal(name), p.isSetSQL(name, startup, current)))
 	}
 	for _, kind := range pinKinds {
 		if p.pins&kind.pin != 0 {
-			rows = append(rows, "("+kind.check+", NULL)")
+			rows = append(rows, "(NULL, "+kind.check+")")
 		}
 	}
 	return "VALUES " + strings.Join(rows, ", ")
@@ -85,11 +90,14 @@ func (p *Probe) SQL(current *Settings) string {
 
 // isSetSQL returns a condition that holds if the session has set the setting.
 // It avoids pg_settings where it can, as reading that is slow.
-func (p *Probe) isSetSQL(name string, current *Settings) string {
+func (p *Probe) isSetSQL(name string, startup, current *Settings) string {
 	_, known := current.values[name]
 	row := "SELECT FROM pg_catalog.pg_settings WHERE pg_catalog.lower(name) OPERATOR(pg_catalog.=) " + literal(name)
 	switch {
-	case known && !p.reset, name == role, name == authorization:
+	case name == role && !startup.Has(role):
+		// It has no row, but going back to the default until the probe ends shows that.
+		return "pg_catalog.current_setting('role') OPERATOR(pg_catalog.<>) pg_catalog.set_config('role', NULL, true)"
+	case known && !p.reset, isIdentity(name):
 		return "true"
 	case strings.Contains(name, "."): // a custom setting has no row
 		return "NOT EXISTS (" + row + " AND source OPERATOR(pg_catalog.<>) 'session')"
@@ -115,19 +123,21 @@ func (p *Probe) Read(rows [][][]byte, user string, startup, current *Settings, p
 		}
 		row := rows[0]
 		rows = rows[1:]
-		if row[1] != nil {
-			value, err = hex.AppendDecode([]byte{}, row[1])
+		if row[0] != nil {
+			value, err = hex.AppendDecode([]byte{}, row[0])
 		}
-		return string(row[0]) == "t", value, err
+		return string(row[1]) == "t", value, err
 	}
 
 	actual := maps.Clone(current.values)
-	for _, name := range slices.Sorted(maps.Keys(p.names)) {
+	for _, name := range inOrder(p.names) {
 		set, value, err := next()
 		if err != nil {
 			return Finding{}, err
 		}
-		isDefault := (name == authorization && string(value) == user) || (name == role && p.reset && string(value) == "none")
+		// SET SESSION AUTHORIZATION clears the role, so it must be restored too.
+		isDefault := name == authorization && string(value) == user && !startup.Has(name)
+		set = set || (name == role && actual[authorization] != "")
 		if set && value != nil && !isDefault {
 			actual[name] = string(value)
 		} else {

@@ -2,6 +2,7 @@ package state
 
 import (
 	"bytes"
+	"fmt"
 	"iter"
 	"slices"
 
@@ -32,6 +33,13 @@ func NewReported(params []codec.Parameter) *Reported {
 
 // Dialect says how the session's SQL is lexed.
 func (r *Reported) Dialect() router.Dialect { return r.dialect }
+
+// HasLongCancelKeys reports whether the server is one that speaks protocol 3.2.
+func (r *Reported) HasLongCancelKeys() bool {
+	var major int
+	_, _ = fmt.Sscanf(r.Get("server_version"), "%d", &major)
+	return major >= 18
+}
 
 // Messages returns every parameter as a ParameterStatus.
 func (r *Reported) Messages() []byte { return r.wire }

@@ -87,10 +87,12 @@ func (s *Settings) ApplicationName() string { return s.values[applicationName] }
 // but application_name, which often differs between otherwise equal clients.
 func (s *Settings) Planning() *Settings { return s.planning }
 
-// names lists the settings in the order to apply them. The role goes last, as
-// it may lack the privilege to set the others.
-func (s *Settings) names() []string {
-	names := slices.Sorted(maps.Keys(s.values))
+func (s *Settings) names() []string { return inOrder(s.values) }
+
+// inOrder lists settings in the order to apply them. The role goes last, as it
+// may lack the privilege to set the others.
+func inOrder[V any](settings map[string]V) []string {
+	names := slices.Sorted(maps.Keys(settings))
 	for _, last := range []string{authorization, role} {
 		if i := slices.Index(names, last); i >= 0 {
 			names = append(slices.Delete(names, i, i+1), last)
@@ -112,6 +114,28 @@ func (s *Settings) RestoreSQL(guard bool) string {
 	return strings.Join(statements, "; ")
 }
 
+// ChangeSQL is RestoreSQL for a connection that only one client has used, whose
+// tracked settings are from. It spares whatever else that client has set.
+func (s *Settings) ChangeSQL(from *Settings) string {
+	var statements []string
+	if from.Has(authorization) || from.Has(role) {
+		statements = []string{"SET SESSION AUTHORIZATION DEFAULT", "RESET ROLE"}
+	}
+	for _, name := range from.names() {
+		if !s.Has(name) && !isIdentity(name) {
+			statements = append(statements, "SELECT pg_catalog.set_config("+literal(name)+", NULL, false)")
+		}
+	}
+	for _, name := range s.names() {
+		if old, had := from.values[name]; !had || old != s.values[name] || isIdentity(name) {
+			statements = append(statements, s.setSQL(name, false))
+		}
+	}
+	return strings.Join(statements, "; ")
+}
+
+func isIdentity(name string) bool { return name == role || name == authorization }
+
 // AfterReset returns the statements to run after st so that what it reset has
 // the value in s, a client's start-up settings, and not the server's default.
 func (s *Settings) AfterReset(st *router.Statement) (statements []string) {
@@ -120,8 +144,8 @@ func (s *Settings) AfterReset(st *router.Statement) (statements []string) {
 			continue
 		}
 		for _, name := range s.names() {
-			spared := st.Command != router.Discard && (name == role || name == authorization)
-			if name == change.Name || (change.Name == "" && !spared) {
+			byAll := change.Name == "" && (st.Command == router.Discard || !isIdentity(name))
+			if byAll || name == change.Name || (name == role && change.Name == authorization) {
 				statements = append(statements, s.setSQL(name, change.Local))
 			}
 		}

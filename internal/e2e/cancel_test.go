@@ -1,0 +1,78 @@
+package e2e
+
+import (
+	"strings"
+	"testing"
+)
+
+const sleep = "SELECT pg_sleep(600)"
+
+func TestCancelGetsPastAFullPool(t *testing.T) {
+	sameAsDirect(t, func(w *world) {
+		a, b := w.dial(), w.dial()
+		for _, messages := range [][][]byte{{query(sleep)}, {extended(sleep), extended("SELECT 1"), syncMessage}} {
+			a.send(messages...)
+			w.untilRunning("pg_sleep")
+			b.send(query("SELECT 'b'"))
+			a.cancel()
+			w.want(a.await(), "E 57014", "Z I")
+			w.want(b.await(), "D b")
+		}
+	})
+}
+
+func TestCancelReachesNoOtherQuery(t *testing.T) {
+	w := proxied(t, poolOfOne)
+	a, b := w.dial(), w.dial()
+	for range 30 {
+		a.send(query("SELECT pg_sleep(0.001)"))
+		b.send(query("SELECT pg_sleep(0.005)"))
+		a.cancel()
+		w.want(a.await(), "Z I")
+		w.want(b.await(), "C SELECT 1; Z I")
+	}
+
+	// Neither an idle client's key nor a wrong one cancels anything.
+	w.admin.exec("SELECT pg_advisory_lock(1)")
+	b.send(query("SELECT pg_advisory_xact_lock(1)"))
+	w.untilRunning("xact_lock")
+	a.cancel()
+	b.secret[len(b.secret)-1]++
+	b.cancel()
+	w.admin.exec("SELECT pg_advisory_unlock(1)")
+	w.want(b.await(), "C SELECT 1; Z I")
+}
+
+func TestCancelEndsAWaitForAConnection(t *testing.T) {
+	w := proxied(t, poolOfOne)
+	w.admin.exec("CREATE TABLE t (n int)")
+	holder, c := w.dial(), w.dial()
+	holder.exec("BEGIN", "SELECT 1")
+
+	const insert = "INSERT INTO t VALUES (1)"
+	w.want(cancelQueued(c, query(insert)), "E 57014", "Z I")
+	w.want(cancelQueued(c, query("SELECT 1")), "E 57014", "Z I")
+	c.exec("BEGIN")
+	if got := cancelQueued(c, extended(insert), syncMessage); !strings.HasPrefix(got, "E 57014") || !strings.HasSuffix(got, "request; Z E") {
+		t.Errorf("in a transaction: %s", got)
+	}
+	holder.exec("COMMIT")
+	w.want(c.do(query(insert)), "E 25P02")
+	w.want(c.do(query("COMMIT")), "C ROLLBACK; Z I")
+	w.want(c.value("SELECT count(*) FROM t"), "0")
+}
+
+// cancelQueued keeps cancelling, as it cannot see when the proxy has read the messages.
+func cancelQueued(c *client, messages ...[]byte) string {
+	c.send(messages...)
+	replies := make(chan string)
+	go func() { replies <- c.await() }()
+	for {
+		select {
+		case got := <-replies:
+			return got
+		default:
+			c.cancel()
+		}
+	}
+}

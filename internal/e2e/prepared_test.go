@@ -1,0 +1,119 @@
+package e2e
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+)
+
+func TestDeallocateEndsAProtocolStatement(t *testing.T) {
+	sameAsDirect(t, func(w *world) {
+		c := w.dial()
+		long := strings.Repeat("n", 70) // a server goes by the first 63 bytes
+		for _, name := range []string{"s1", "Mixed Case", long} {
+			for _, deallocate := range [][][]byte{
+				{query(`DEALLOCATE "` + name + `"`)},
+				{query(`SELECT 1; deallocate prepare "` + name + `"`)},
+				{extended(`DEALLOCATE "` + name + `"`), syncMessage},
+				{query("DEALLOCATE ALL")},
+			} {
+				w.want(c.do(parse(name, "SELECT 1"), syncMessage), "1; Z I")
+				w.want(c.do(deallocate...), "C DEALLOCATE")
+				w.want(c.do(run(name), syncMessage), "E 26000")
+			}
+		}
+	})
+}
+
+func TestAStatementSurvivesAnotherClientsDiscard(t *testing.T) {
+	sameAsDirect(t, func(w *world) {
+		a, b := w.dial(), w.dial()
+		a.do(parse("s", "SELECT 'a'"), syncMessage)
+		for _, discard := range []string{"DISCARD ALL", "DEALLOCATE ALL"} {
+			b.do(parse("s", "SELECT 'b'"), syncMessage)
+			b.exec(discard)
+			w.want(a.do(run("s"), syncMessage), "D a")
+			w.want(b.do(run("s"), syncMessage), "E 26000")
+		}
+	})
+}
+
+func TestAFreshParseSeesNewColumns(t *testing.T) {
+	sameAsDirect(t, func(w *world) {
+		w.admin.exec("CREATE TABLE t AS SELECT 1 AS a")
+		a, b := w.dial(), w.dial()
+		a.do(parse("old", "SELECT * FROM t"), run("old"), syncMessage)
+		w.admin.exec("ALTER TABLE t ADD COLUMN b int DEFAULT 2")
+		w.want(a.do(run("old"), syncMessage), "E 0A000 cached plan must not change result type")
+		w.want(b.do(parse("new", "SELECT * FROM t"), run("new"), syncMessage), "D 1 2")
+		w.want(a.do(run("old"), syncMessage), "E 0A000 cached plan must not change result type")
+		w.want(a.do(parse("new", "SELECT * FROM t"), run("new"), syncMessage), "D 1 2")
+	})
+}
+
+func TestAPreparedFetchReturnsWhatItsCursorDoes(t *testing.T) {
+	sameAsDirect(t, func(w *world) {
+		a, b := w.dial(), w.dial()
+		a.do(parse("s", "FETCH c"), describeStatement("s"), syncMessage)
+		b.exec("DEALLOCATE ALL")
+		a.exec("BEGIN", "DECLARE c CURSOR FOR SELECT 7")
+		w.want(a.do(run("s"), syncMessage), "D 7")
+	})
+}
+
+func TestEvictionDoesNotOvertakeABind(t *testing.T) {
+	sameAsDirect(t, func(w *world) {
+		c := w.dial()
+		var prepare, use [][]byte
+		for i := range 5 {
+			name := fmt.Sprint("s", i)
+			prepare = append(prepare, parse(name, fmt.Sprint("SELECT ", i)), bind(name, name))
+			use = append(use, execute(name, 0), run(name))
+		}
+		w.want(c.do(append(append(prepare, use...), syncMessage)...), "D 0", "D 0", "D 4", "D 4", "Z I")
+	})
+}
+
+func TestTheUnnamedStatementOutlastsItsSync(t *testing.T) {
+	sameAsDirect(t, func(w *world) {
+		a, b, c := w.dial(), w.dial(), w.dial()
+		a.do(parse("", "SELECT 'a'"), describeStatement(""), syncMessage)
+		b.do(parse("", "SELECT 'b'"), syncMessage)
+		w.want(c.do(run(""), syncMessage), "E 26000")
+		w.want(a.do(run(""), syncMessage), "D a")
+		w.want(b.do(run(""), syncMessage), "D b")
+	})
+}
+
+func TestSQLSeesOnlyTheClientsOwnStatements(t *testing.T) {
+	sameAsDirect(t, func(w *world) {
+		w.admin.exec("CREATE TABLE t (n int)")
+		a, b := w.dial(), w.dial()
+		b.do(parse("other", "SELECT 0"), syncMessage)
+		a.do(parse("s", "SELECT $1::int + 1"), syncMessage)
+		w.want(a.do(query("SELECT name, statement FROM pg_prepared_statements")), "D s SELECT $1::int + 1; C SELECT 1")
+		w.want(a.value("EXECUTE s(1)"), "2")
+		w.want(a.do(query("PREPARE s AS SELECT 1")), "E 42P05")
+		w.want(b.do(query("EXECUTE s(1)")), "E 26000")
+
+		// A Query inside a batch is part of its transaction.
+		w.want(a.do(extended("INSERT INTO t VALUES (1)"), query("EXECUTE s(1 / 0)")), "E 22012")
+		w.want(a.value("SELECT count(*) FROM t"), "0")
+
+		a.do(parse("gone", "SELECT * FROM t"), syncMessage)
+		w.admin.exec("DROP TABLE t")
+		w.want(a.do(query("EXECUTE gone")), "E 42P01", "Z I")
+		a.exec("BEGIN")
+		a.do(query("nonsense"))
+		w.want(a.do(query("EXECUTE s(1)")), "E 25P02", "Z E")
+		a.exec("ROLLBACK")
+	})
+}
+
+func TestStatementsAreLimited(t *testing.T) {
+	w := proxied(t, poolOfOne+"\nlimits: {prepared_per_client: 2}")
+	c := w.dial()
+	w.want(c.do(parse("a", "SELECT 1"), parse("b", "SELECT 2"), parse("c", "SELECT 3"), run("c"), syncMessage),
+		"1; 1; E 54000", "limits.prepared_per_client", "; Z I")
+	w.want(c.do(closeStatement("a"), parse("c", "SELECT 3"), run("c"), syncMessage), "D 3")
+}
