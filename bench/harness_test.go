@@ -62,7 +62,7 @@ func TestReport(t *testing.T) {
 		return runs
 	}
 	report := &Report{Tunings: map[string]Tuning{}, Rows: []Row{{
-		Name: peakRow, Title: "a < b", Seconds: 2, Goals: []Goal{atLeast(Throughput, 2), atMost(CPU, 0.4)},
+		Name: peakRow, Title: "a < b", Seconds: 2, Goals: []Goal{fasterBy(2), atMost(CPU, 0.4)},
 		Results: []*Result{
 			{Contender: pgshuntName, Runs: runs(9000, 1000, 4000)},
 			{Contender: pgbouncerName, Runs: runs(2000, 2500, 1500)},

@@ -1,9 +1,11 @@
 package bench
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"runtime"
 	"slices"
 	"strings"
@@ -101,36 +103,36 @@ func (r *runner) tuning(ctx context.Context, w workload, c contender) (Tuning, e
 	return best, nil
 }
 
-// search tries each thread count, and then each pool size with the best of those.
+// search tries each thread count, and then each pool size with the best of
+// those. The two leaders run once more, so that one lucky trial does not decide.
 func (r *runner) search(ctx context.Context, w workload, c contender) (Tuning, error) {
-	if err := r.server.prepare(ctx, w); err != nil {
-		return Tuning{}, err
-	}
-	var best Tuning
-	var fastest float64
-	try := func(t Tuning) error {
-		rate, err := r.trial(ctx, w, c, t)
-		if err != nil {
-			return err
+	err := r.server.prepare(ctx, w)
+	totals := map[Tuning]float64{}
+	try := func(t Tuning) {
+		var rate float64
+		if err == nil {
+			rate, err = r.trial(ctx, w, c, t)
 		}
-		r.progress("  trial on %s: %-10s %-15v %9s/s", w.name, c.name, t, formatNumber(rate))
-		if rate > fastest {
-			best, fastest = t, rate
+		if totals[t] += rate; err == nil {
+			r.progress("  trial on %s: %-10s %-15v %9s/s", w.name, c.name, t, formatNumber(rate))
 		}
-		return nil
 	}
+	ranking := func() []Tuning {
+		return slices.SortedFunc(maps.Keys(totals), func(a, b Tuning) int { return cmp.Compare(totals[b], totals[a]) })
+	}
+
 	pools, threads := r.choices(w, c)
 	for _, n := range threads {
-		if err := try(Tuning{PoolSize: pools[0], Threads: n}); err != nil {
-			return best, err
-		}
+		try(Tuning{PoolSize: pools[0], Threads: n})
 	}
+	bestThreads := ranking()[0].Threads
 	for _, size := range pools[1:] {
-		if err := try(Tuning{PoolSize: size, Threads: best.Threads}); err != nil {
-			return best, err
-		}
+		try(Tuning{PoolSize: size, Threads: bestThreads})
 	}
-	return best, nil
+	for _, leader := range ranking()[:min(2, len(totals))] {
+		try(leader)
+	}
+	return ranking()[0], err
 }
 
 // trial returns the throughput of one short run on a fresh proxy.

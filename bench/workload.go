@@ -52,8 +52,8 @@ func workloads() []workload {
 	return slices.Concat(selectRows(), applicationRows(), otherRows(), memoryRows())
 }
 
-func atLeast(m Metric, ratio float64) Goal {
-	return Goal{Metric: m, Against: pgbouncerName, Limit: ratio, AtLeast: true}
+func fasterBy(ratio float64) Goal {
+	return Goal{Metric: Throughput, Against: pgbouncerName, Limit: ratio, AtLeast: true}
 }
 
 func atMost(m Metric, ratio float64) Goal {
@@ -70,9 +70,9 @@ func selectRows() []workload {
 		protocol string
 		goals    []Goal
 	}{
-		{"simple", []Goal{atLeast(Throughput, 2), atMost(CPU, 0.5), atMost(P99, 0.5)}},
-		{"extended", []Goal{atLeast(Throughput, 1.8)}},
-		{"prepared", []Goal{atLeast(Throughput, 2.5)}},
+		{"simple", []Goal{fasterBy(2), atMost(CPU, 0.5), atMost(P99, 0.5)}},
+		{"extended", []Goal{fasterBy(1.8)}},
+		{"prepared", []Goal{fasterBy(2.5)}},
 	} {
 		for _, clients := range []int{64, 256, 1000} {
 			w := workload{
@@ -101,7 +101,7 @@ func selectRows() []workload {
 	return append(rows, []workload{
 		{
 			name: "tls", title: "pgbench -S, 64 clients, TLS on both sides", groups: groups,
-			clients: 64, load: simple, tls: true, tunedLike: peakRow, goals: []Goal{atLeast(Throughput, 1.7)},
+			clients: 64, load: simple, tls: true, tunedLike: peakRow, goals: []Goal{fasterBy(1.7)},
 		},
 		{
 			name: "simple-1", title: "pgbench -S, 1 client", groups: []string{"pgbench", "quick"},
@@ -114,7 +114,7 @@ func selectRows() []workload {
 		},
 		{
 			name: "session", title: "pgbench -S, 64 clients, session mode", groups: groups,
-			clients: 64, load: simple, session: true, goals: []Goal{atLeast(Throughput, 1.1)},
+			clients: 64, load: simple, session: true, goals: []Goal{fasterBy(1.1)},
 			contenders: []string{pgshuntName, pgbouncerName, haproxyName},
 		},
 		{
@@ -152,7 +152,7 @@ func applicationRows() []workload {
 			w.clients = usualClients
 		}
 		w.title = fmt.Sprintf("%s, %d clients", w.title, w.clients)
-		w.groups, w.data, w.goals = append(w.groups, "app"), shopData, []Goal{atLeast(Throughput, 1)}
+		w.groups, w.data, w.goals = append(w.groups, "app"), shopData, []Goal{fasterBy(1)}
 	}
 	return rows
 }
@@ -163,7 +163,7 @@ func otherRows() []workload {
 		{
 			name: "results", title: "2 MB results, 4 clients", groups: []string{"bulk", "quick"},
 			clients: 4, load: repeated(largeResult), data: bulkData, contenders: withReferences,
-			goals: []Goal{atLeast(Throughput, 1.5), thirdOfCPU},
+			goals: []Goal{fasterBy(1.5), thirdOfCPU},
 		},
 		{
 			name: "copy-out", title: "COPY out of 2 MB, 4 clients", groups: []string{"bulk"},
@@ -175,12 +175,12 @@ func otherRows() []workload {
 		},
 		{
 			name: "connect", title: "A new connection for each query, 8 clients",
-			clients: 8, load: goLoad(reconnecting), fullLogin: true, tunedLike: "simple-8", goals: []Goal{atLeast(Throughput, 1)},
+			clients: 8, load: goLoad(reconnecting), fullLogin: true, tunedLike: "simple-8", goals: []Goal{fasterBy(1)},
 		},
 		// The only timed row that writes, and so the last.
 		{
 			name: "tpcb", title: "pgbench TPC-B, 32 clients", groups: []string{"pgbench"},
-			clients: 32, load: pgbenchLoad{protocol: "simple", builtin: "tpcb-like"}, goals: []Goal{atLeast(Throughput, 1.15)},
+			clients: 32, load: pgbenchLoad{protocol: "simple", builtin: "tpcb-like"}, goals: []Goal{fasterBy(1.15)},
 		},
 	}
 }
