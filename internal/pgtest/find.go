@@ -47,8 +47,9 @@ var packageManagers = []struct {
 // PostgreSQL with the machine's package manager.
 func BinDir() (string, error) { return binDir() }
 
-var binDir = sync.OnceValues(func() (string, error) {
-	ctx := context.Background()
+var binDir = sync.OnceValues(func() (string, error) { return locate(context.Background(), distributionDirs) })
+
+func locate(ctx context.Context, patterns []string) (string, error) {
 	if dir := os.Getenv(BinEnv); dir != "" {
 		if err := checkBinDir(dir); err != nil {
 			return "", fmt.Errorf("%s is not a directory of PostgreSQL's programs: %w", BinEnv, err)
@@ -62,13 +63,13 @@ var binDir = sync.OnceValues(func() (string, error) {
 	// Search under the lock too, or a half-unpacked installation could be found.
 	var dir string
 	err = WithLock(filepath.Join(cache, "install.lock"), func() error {
-		if dir = search(ctx); dir != "" {
+		if dir = search(ctx, patterns); dir != "" {
 			return nil
 		}
 		if err := install(ctx); err != nil {
 			return err
 		}
-		if dir = search(ctx); dir == "" {
+		if dir = search(ctx, patterns); dir == "" {
 			return errors.New("its programs are not where they were expected")
 		}
 		return nil
@@ -77,7 +78,7 @@ var binDir = sync.OnceValues(func() (string, error) {
 		return "", fmt.Errorf("installing PostgreSQL: %w; install it yourself, or set %s to the directory of initdb", err, BinEnv)
 	}
 	return dir, nil
-})
+}
 
 func checkBinDir(dir string) error {
 	for _, program := range neededPrograms {
@@ -88,12 +89,12 @@ func checkBinDir(dir string) error {
 	return nil
 }
 
-func search(ctx context.Context) string {
+func search(ctx context.Context, patterns []string) string {
 	candidates := filepath.SplitList(os.Getenv("PATH"))
 	if out, err := exec.CommandContext(ctx, "pg_config", "--bindir").Output(); err == nil {
 		candidates = append(candidates, strings.TrimSpace(string(out)))
 	}
-	for _, pattern := range distributionDirs {
+	for _, pattern := range patterns {
 		versions, _ := filepath.Glob(pattern) // The patterns are well formed.
 		slices.Reverse(versions)              // Newest first.
 		candidates = append(candidates, versions...)
