@@ -293,9 +293,9 @@ func (f *flight) finish(last []byte) int {
 		f.prepared = append(f.prepared, s)
 	default:
 		if cost := f.cost(progress, now); f.share == nil {
-			done.shape.recordAlone(cost, progress.sent)
+			done.shape.recordAlone(now, cost, progress.sent)
 		} else {
-			done.shape.record(cost, progress.sent)
+			done.shape.record(now, cost, progress.sent)
 		}
 		s.finishRead(progress.parsed, now)
 	}

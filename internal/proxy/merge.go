@@ -120,7 +120,7 @@ func (f *flight) mergedReply(in []byte) (used, want int) {
 		}
 		end := f.head.held + h.Size()
 		if end > maxHeldReply {
-			f.slots.first().shape.record(0, end)
+			f.slots.first().shape.record(0, 0, end)
 			f.dissolveGroup()
 			f.stall()
 			return f.reply(in)
@@ -154,7 +154,7 @@ func (f *flight) finishMerged(reply []byte) {
 		s.relay(f.backend, reply)
 		out := s.conn.Out()
 		out.B = codec.AppendReadyForQuery(out.B, codec.TxIdle)
-		done.shape.record(progress.groupCost, len(reply))
+		done.shape.record(now, progress.groupCost, len(reply))
 		s.finishRead(true, now)
 	}
 }

@@ -127,10 +127,14 @@ func (s *session) startRead(r read) bool {
 	return true
 }
 
+func (s *session) usuallyShares() bool {
+	return s.profile.shared && s.read.size <= maxSharedRequest && s.read.shape.credit > 0
+}
+
 // shareForRead returns the share that admits the read, or nil.
 func (s *session) shareForRead(now time.Duration) *share {
 	r := &s.read
-	if !s.profile.shared || r.size > maxSharedRequest || !r.shape.admitted(now) {
+	if !s.usuallyShares() || r.shape.suspect(now) {
 		return nil
 	}
 	if r.share == nil || r.share.pool != r.pool || !r.share.settings.Equal(s.settings) || r.share.forgotten {
@@ -154,8 +158,12 @@ func (s *session) flyAlone(b *backend) {
 	if b.private {
 		f.holder = s
 	}
-	if f.send(s); s.read.shape.suspect(f.launched) {
-		f.beginStall() // so that such reads cannot keep shared ones out of the pool
+	f.send(s)
+	// A read that is usually shared is here because it has held up others, and
+	// must not keep them out of the pool as well.
+	if s.usuallyShares() {
+		f.stalled = true
+		b.pool.AddStalled(1)
 	}
 }
 

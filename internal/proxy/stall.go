@@ -41,20 +41,15 @@ func (f *flight) stall() {
 			waiting, followers[i].client = append(waiting, s), nil
 		}
 	}
-	f.beginStall()
+	if f.stalled, f.culprit = true, f.slots.first().shape; f.culprit != nil {
+		f.culprit.stalls++
+	}
+	b.pool.AddStalled(1)
 	b.pool.counters(b.worker).Add(stats.Stalls, 1)
 	b.worker.watch.stalled = append(b.worker.watch.stalled, f)
 	b.worker.watch.arm()
 	f.share.retire(f)
 	f.share.requeue(waiting...)
-}
-
-// beginStall counts the flight against its head's shape, and lets the pool replace it.
-func (f *flight) beginStall() {
-	if f.stalled, f.culprit = true, f.slots.first().shape; f.culprit != nil {
-		f.culprit.stalls++
-	}
-	f.backend.pool.AddStalled(1)
 }
 
 // yieldReserve gives up a connection that has just stalled if it is the last
@@ -67,6 +62,7 @@ func (f *flight) yieldReserve() {
 	f.backend.cancel(nil)
 	f.abort()
 	s.read.flight = nil
+	s.read.shape.bar(clock.Now() + probation)
 	s.readAlone()
 }
 
