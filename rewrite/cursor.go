@@ -232,6 +232,14 @@ func (c *cursor) label() ident {
 	return ident(t.Value())
 }
 
+// keyword reads any bare word, and returns it in upper case.
+func (c *cursor) keyword() string {
+	if c.peek().Kind != router.Word {
+		c.expected("a keyword")
+	}
+	return strings.ToUpper(c.next().Value())
+}
+
 func (c *cursor) name() objectName {
 	n := objectName{object: c.ident()}
 	for n.database == "" && c.accept(".") {

@@ -217,9 +217,9 @@ func (p *preset) createSource() []Step {
 	}
 	format, encode := "PLAIN", "AVRO"
 	if p.accept("format") {
-		format = strings.ToUpper(p.label().String())
+		format = p.keyword()
 		p.expect("encode")
-		encode = strings.ToUpper(p.label().String())
+		encode = p.keyword()
 		if p.at("(") {
 			encodeOptions = p.options()
 		}

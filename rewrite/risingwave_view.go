@@ -281,7 +281,7 @@ func (p *preset) dropView() []Step {
 		}
 		// The definition's own names may rest on another search path.
 		resolved := step
-		resolved.Undo = "CREATE SINK " + sink.String() + " FROM " + view.String() + " " + string(c.verbatim(c.pos, len(c.tokens)))
+		resolved.Undo = "CREATE SINK " + sink.String() + " FROM " + view.String() + "\n" + string(c.verbatim(c.pos, len(c.tokens)))
 		resolved.Notices = p.keptNotice(topic)
 		return resolved, nil
 	}

@@ -56,11 +56,15 @@ func parseStatement(sql string, d router.Dialect, forRisingWave bool) *statement
 	}
 	s.bodyAt = s.pos
 	s.readTable()
-	s.temporary = s.temporary || slices.ContainsFunc(s.names, inTempSchema) || s.table != nil && inTempSchema(*s.table)
+	names := s.names
+	if s.table != nil {
+		names = []objectName{*s.table}
+	}
+	s.temporary = s.temporary || len(names) > 0 && !slices.ContainsFunc(names, mayBePermanent)
 	return s
 }
 
-func inTempSchema(n objectName) bool { return strings.HasPrefix(string(n.schema), "pg_temp") }
+func mayBePermanent(n objectName) bool { return !strings.HasPrefix(string(n.schema), "pg_temp") }
 
 func (s *statement) verb() string {
 	verb, _, _ := strings.Cut(s.command.String(), " ")

@@ -20,11 +20,19 @@ rewrites:
         sql: "CREATE {{if .Unlogged}}UNLOGGED{{end}} TABLE IF NOT EXISTS {{.Name}} {{.Body}}"
   - commands: [DROP TABLE]
     steps:
+      # Only the server knows whether a bare name is that of a temporary table.
+      - &temporary
+        name: temporary
+        sql: >-
+          SELECT FROM pg_class WHERE relpersistence = 't'
+          AND oid IN (0 {{range .Names}}, to_regclass('{{.}}'){{end}})
       - sql: "{{.Statement}}"
       - to: copy
-        sql: "DROP TABLE IF EXISTS {{.Names}} {{.Body}}"
+        sql: "{{if not .Steps.temporary}} DROP TABLE IF EXISTS {{.Names}} {{.Body}} {{end}}"
+  # This one can be sent again if the client writes ADD COLUMN IF NOT EXISTS.
   - commands: [ALTER TABLE]
     steps:
+      - *temporary
       - sql: "{{.Statement}}"
       - to: copy
-        sql: "{{.Statement}}"
+        sql: "{{if not .Steps.temporary}} {{.Statement}} {{end}}"

@@ -1,5 +1,5 @@
 # RisingWave with its preset: tables, sources and materialized views get their
-# Kafka topics and schemas. docs/deploy/streaming/compose.yaml runs such a stack.
+# Kafka topics and schemas. docs/deploy/streaming-compose.yaml runs such a stack.
 servers:
   stream:
     url: postgres://root@127.0.0.1:4566/dev

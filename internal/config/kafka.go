@@ -15,7 +15,7 @@ import (
 	"github.com/pgshunt/pgshunt/rewrite"
 )
 
-// Kafka says how to reach Kafka and its schema registry. docs/rewriting.md
+// Kafka says how to reach Kafka and its schema registry. docs/streaming.md
 // explains each key.
 type Kafka struct {
 	Brokers        []string `yaml:"brokers"`

@@ -79,7 +79,7 @@ func (s *session) logIn() error {
 	default:
 		return pgerr.New(pgerr.ProtocolViolation, "unsupported protocol number", "")
 	}
-	startup, err := codec.DecodeStartupMessage(packet)
+	startup, err := codec.DecodeStartupMessage(packet.Body())
 	if err != nil {
 		return err
 	}
