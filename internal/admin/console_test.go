@@ -281,6 +281,19 @@ func TestPauseSparesOtherDatabasesAndIsUndoneByCancel(t *testing.T) {
 	expect(t, "", tryLogin(t, r.URL(r.database)))
 }
 
+func TestDrainDoesNotWaitForAPause(t *testing.T) {
+	r := start(t, pooled)
+	waiter := r.connect(t)
+	expect(t, "", run(t, r.console, "PAUSE"))
+	query := background(func() error { return run(t, waiter, "SELECT 1") })
+	login := background(func() error { return tryLogin(t, r.URL(r.database)) })
+	r.await(t, "POOLS", map[string]string{"cl_waiting": "1"})
+	proxytest.Eventually(t, "the login is held", func() bool { return r.Snapshot().Clients == 3 })
+	expect(t, "", r.Shutdown(t.Context()))
+	expect(t, pgerr.AdminShutdown, <-query)
+	expect(t, pgerr.CannotConnectNow, <-login)
+}
+
 func TestKill(t *testing.T) {
 	r := start(t, pooled)
 	victim, bystander := r.connect(t, "BEGIN", "CREATE TABLE t ()"), pgtest.Connect(t, r.URL("postgres"))

@@ -63,8 +63,18 @@ var poolCounters = [...]struct {
 // own counting needs no labels or locks.
 type collector struct{ proxy *proxy.Proxy }
 
-// Describe sends nothing, which marks a collector whose series come and go.
-func (collector) Describe(chan<- *prometheus.Desc) {}
+// Describe implements prometheus.Collector.
+func (collector) Describe(ch chan<- *prometheus.Desc) {
+	for _, desc := range []*prometheus.Desc{
+		clients, clientLimit, strangers, refusedLogins, pins, nodeUp, replicaLag, latency,
+		poolClients, poolWaiting, poolLongestWait, poolPaused, poolConnections,
+	} {
+		ch <- desc
+	}
+	for _, c := range poolCounters {
+		ch <- c.desc
+	}
+}
 
 // Collect implements prometheus.Collector.
 func (c collector) Collect(ch chan<- prometheus.Metric) {

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
@@ -34,11 +33,6 @@ type authority struct {
 	cfg    *config.Config
 	// secrets reads roles with their passwords, and standings without.
 	secrets, standings *directory
-	// reached is set once the server has answered, after which its being down
-	// is more likely a restart than a wrong address.
-	reached atomic.Bool
-	// replaced is set once a reload has dropped the server, which is then not worth waiting for.
-	replaced atomic.Bool
 
 	mu     sync.Mutex
 	proofs map[claim]*proof
@@ -192,11 +186,10 @@ func (a *authority) persist(ctx context.Context, patient bool, try func() error)
 	for {
 		err := try()
 		if !upstream.Transient(err) {
-			a.reached.Store(true)
 			return err
 		}
-		passing := a.reached.Load() || pgerr.Code(err) == pgerr.CannotConnectNow
-		if !patient || !passing || a.replaced.Load() || time.Now().After(deadline) {
+		passing := a.server.Reached() || pgerr.Code(err) == pgerr.CannotConnectNow
+		if !patient || !passing || a.server.Retired() || time.Now().After(deadline) {
 			return err
 		}
 		select {

@@ -10,6 +10,7 @@ import (
 	"net"
 	"net/netip"
 	"runtime/debug"
+	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
@@ -123,7 +124,11 @@ func (p *Proxy) turnAway(client *login.Client, err error) {
 		p.mu.Lock()
 		p.refusals[refusal.Code]++
 		p.mu.Unlock()
-		_, _ = client.Net.Write(pgerr.Append(nil, pgerr.WithSeverity(refusal, "FATAL")))
+		refusal = pgerr.WithSeverity(refusal, "FATAL")
+		if refusal.Code == pgerr.InvalidCatalogName && slices.Contains(consoleNames, client.Database) {
+			refusal.Hint = "The proxy's console is for the users in its admin.users."
+		}
+		_, _ = client.Net.Write(pgerr.Append(nil, refusal))
 	}
 }
 
@@ -168,7 +173,7 @@ func (p *Proxy) admit(ctx context.Context, v *visitor, client *login.Client) (er
 		}
 		// A client that has not been asked for its password can still try a server's successor.
 		written := v.written
-		if err = p.logIn(ctx, v, client, key, target); err == nil || !home.closed.Load() || v.written != written || ctx.Err() != nil {
+		if err = p.logIn(ctx, v, client, key, target); err == nil || !home.retired() || v.written != written || ctx.Err() != nil {
 			return err
 		}
 	}
@@ -238,7 +243,7 @@ func (s *session) moveToLoop(client *login.Client, own *serverConn, hello *greet
 		s.worker.proxy.log.Warn("cannot serve a client", "client", client.Addr.String(), "error", err)
 		return err
 	}
-	long := client.Minor >= codec.Version32.Minor()
+	long := client.Minor >= codec.Version32.Minor() && hello.reported.HasLongCancelKeys()
 	if !s.worker.loop.Post(loop.Func(func() { s.start(own, hello, long) })) {
 		s.conn.Close()
 		return errStopped

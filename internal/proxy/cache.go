@@ -40,3 +40,13 @@ func (c *cache[V]) put(hash uint64, value V, size int) {
 	}
 	c.entries[hash] = cacheEntry[V]{value, size}
 }
+
+// deleteFunc removes the values that unwanted reports true for.
+func (c *cache[V]) deleteFunc(unwanted func(V) bool) {
+	for hash, entry := range c.entries {
+		if unwanted(entry.value) {
+			c.bytes -= entry.size
+			delete(c.entries, hash)
+		}
+	}
+}

@@ -51,6 +51,8 @@ type connPool struct {
 	// epoch changes when the connections opened so far must not be used again.
 	epoch       atomic.Uint32
 	connections atomic.Int32
+	// dropped says that no profile uses the pool or will again.
+	dropped atomic.Bool
 	// dialError is why the latest dial failed, if it did.
 	dialError atomic.Pointer[error]
 	// lastLogin, and when the latest pause ended, are guarded by Proxy.mu.

@@ -19,7 +19,7 @@ var errSuperseded = errors.New("another host has become the primary")
 
 // watch starts the monitor if it is not running. The caller holds Proxy.mu.
 func (s *server) watch(p *Proxy) {
-	if s.monitor.Load() != nil || s.closed.Load() || !s.isPostgres() {
+	if s.monitor.Load() != nil || s.retired() || !s.isPostgres() {
 		return
 	}
 	follower := &primaryFollower{proxy: p, server: s}

@@ -204,7 +204,7 @@ func (p *Proxy) newTarget(pr *profile, s *server, fixed []upstream.Param) *targe
 	for _, n := range s.replicas {
 		t.replicas = append(t.replicas, poolOn(n))
 	}
-	if database := t.primary.database; s.isPostgres() && !s.closed.Load() && (pr.pooled || len(s.replicas) > 0) {
+	if database := t.primary.database; s.isPostgres() && !s.retired() && (pr.pooled || len(s.replicas) > 0) {
 		if s.catalogs[database] == nil {
 			s.catalogs[database] = catalog.New(func(ctx context.Context) (*pgconn.PgConn, error) {
 				return s.primary.connectForLookup(ctx, database, t.primary)

@@ -16,6 +16,8 @@ const (
 	// sweepInterval is that of the idle-in-transaction timeout, and how often
 	// what nobody uses any more is dropped.
 	sweepInterval = time.Second
+	// pruneInterval is longer, as a full cache holds up its loop.
+	pruneInterval = 5 * time.Second
 )
 
 // retiredGeneration is one that a reload has replaced.
@@ -28,17 +30,19 @@ type retiredGeneration struct {
 
 // keepHouse does the periodic work, until the proxy stops.
 func (p *Proxy) keepHouse() {
-	tend, sweep := time.NewTicker(tendInterval), time.NewTicker(sweepInterval)
-	defer tend.Stop()
-	defer sweep.Stop()
+	tend, sweep, prune := time.Tick(tendInterval), time.Tick(sweepInterval), time.Tick(pruneInterval)
 	for {
 		select {
 		case <-p.ctx.Done():
 			return
-		case <-tend.C:
+		case <-tend:
 			cfg, now := p.config(), clock.Now()
 			p.eachPool(nil, func(pool *connPool) { pool.tend(cfg, now) })
-		case <-sweep.C:
+		case <-prune:
+			for _, w := range p.workers {
+				w.loop.Post(loop.Func(w.pruneShapes))
+			}
+		case <-sweep:
 			limit, behind := p.config().Limits.IdleInTransaction, p.sweep()
 			for _, w := range p.workers {
 				w.loop.Post(loop.Func(func() {
@@ -77,10 +81,11 @@ func (p *Proxy) sweep() (behind bool) {
 		if pools[pool] || pool.connections.Load() > 0 || pool.Counts().Dialing > 0 {
 			return false
 		}
-		if !key.node.server.closed.Load() && clock.Now()-pool.lastLogin <= current.config.Pool.IdleTimeout {
+		if !key.node.server.retired() && clock.Now()-pool.lastLogin <= current.config.Pool.IdleTimeout {
 			return false
 		}
 		p.ledger.keep(pool)
+		pool.dropped.Store(true)
 		return true
 	})
 	for _, s := range current.servers {
@@ -111,5 +116,14 @@ func (p *Proxy) makeRoom(full *connPool) {
 		if other != full && other.node == full.node {
 			other.reap(forever)
 		}
+	})
+}
+
+// pruneShapes keeps shapes that have fallen out of use from holding on to
+// dropped pools and to old catalog snapshots, which are far larger than they.
+func (w *worker) pruneShapes() {
+	w.shapes.deleteFunc(func(sh *shape) bool {
+		sh.snapshot, sh.safe = nil, false // its next use asks again
+		return sh.owner.dropped.Load()
 	})
 }

@@ -168,6 +168,8 @@ func (p *Proxy) awaitResume(ctx context.Context, v *visitor, database string) (w
 		case <-time.After(hangUpCheck):
 			if _, hungUp := v.peek(); hungUp {
 				return true, errHungUp
+			} else if p.Draining() {
+				return true, errShuttingDown
 			}
 		}
 	}

@@ -19,7 +19,6 @@ func (p *Proxy) Reload(cfg *config.Config, rules Rules) error {
 	if err != nil {
 		return err
 	}
-	g.gate.Follow(old.gate)
 	if p.install(g, old) {
 		for _, w := range p.workers {
 			w.loop.Call(w.redirectWaiters)
@@ -45,7 +44,7 @@ func (p *Proxy) install(g, old *generation) (replaced bool) {
 		if credential, changed := g.gate.NewPassword(old.gate, pool.user); changed {
 			pool.credential.Store(&credential)
 		}
-		if pool.node.server.closed.Load() {
+		if pool.node.server.retired() {
 			pool.recycle()
 		}
 	}
@@ -56,18 +55,22 @@ func (p *Proxy) install(g, old *generation) (replaced bool) {
 // as the old one may never answer. Nothing of theirs has been sent.
 func (w *worker) redirectWaiters() {
 	w.eachSession(func(s *session) {
-		waiting := s.phase == acquiring || (s.phase == flying && s.read.flight == nil)
-		if waiting && s.mayFollowReload() && s.read.pool.node.server.closed.Load() {
+		if s.awaitsConnection() && s.mayFollowReload() && s.read.pool.node.server.retired() {
 			s.stopWaiting()
 			s.resume()
 		}
 	})
 	for _, sh := range w.shares {
-		if sh.claim != nil && sh.queue.empty() && sh.pool.node.server.closed.Load() {
+		if sh.claim != nil && sh.queue.empty() && sh.pool.node.server.retired() {
 			sh.claim.abandon()
 			sh.claim = nil
 		}
 	}
+}
+
+// awaitsConnection reports whether the client is waiting for one from read.pool.
+func (s *session) awaitsConnection() bool {
+	return s.phase == acquiring || (s.phase == flying && s.read.flight == nil)
 }
 
 func (s *session) mayFollowReload() bool { return s.profile.pooled && len(s.held) == 0 }

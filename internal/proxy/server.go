@@ -27,8 +27,6 @@ type server struct {
 	primary  *node
 	replicas []*node
 	maxLag   atomic.Int64
-	// closed says that a reload has replaced or removed it.
-	closed atomic.Bool
 
 	// monitor starts with the first client that needs it.
 	monitor atomic.Pointer[health.Monitor]
@@ -88,12 +86,15 @@ func (s *server) adoptCertificates(cfg *config.Server) {
 
 func (s *server) nodes() []*node { return append([]*node{s.primary}, s.replicas...) }
 
+// retired reports whether a reload has replaced or removed the server.
+func (s *server) retired() bool { return s.primary.upstream.Retired() }
+
 // isPostgres reports whether the server has PostgreSQL's catalog and commands.
 func (s *server) isPostgres() bool { return !s.preset }
 
 // close stops the server's background work. The caller holds Proxy.mu.
 func (s *server) close(p *Proxy) {
-	s.closed.Store(true)
+	s.primary.upstream.Retire()
 	s.unwatch(p)
 	for _, c := range s.catalogs {
 		p.background.Go(c.Close)

@@ -3,6 +3,7 @@ package proxy
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -51,8 +52,12 @@ func (p *Proxy) Shutdown(ctx context.Context) error {
 // drain ends the clients that would lose nothing, and reports whether none is left.
 func (p *Proxy) drain() bool {
 	recent := clock.Now() - drainGrace
+	p.mu.Lock()
+	paused := pauses{databases: maps.Clone(p.paused.databases)} // no console is left to resume them
+	p.mu.Unlock()
 	p.eachSession(func(s *session) {
-		if s.idle() && !s.inTransaction() && s.info.connected < recent {
+		stuck := s.awaitsConnection() && paused.covers(s.read.pool.database)
+		if stuck || (s.idle() && !s.inTransaction() && s.info.connected < recent) {
 			s.fatal(errShutdown)
 		}
 	})

@@ -119,6 +119,9 @@ func (s *Server) connectKind(ctx context.Context, req Request, kind string) (*Co
 		}
 		for _, e := range endpoints {
 			conn, reached, err := s.connectTo(ctx, e, req)
+			if reached >= stageChallenged {
+				s.reached.Store(true)
+			}
 			if err == nil {
 				if err = checkKind(conn, req.Params, kind); err == nil {
 					s.likely.Store(int32(i))

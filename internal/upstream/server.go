@@ -51,7 +51,8 @@ type Server struct {
 	hosts *atomic.Pointer[[]host]
 	// likely indexes the host to try first: the last that had the wanted
 	// target_session_attrs.
-	likely *atomic.Int32
+	likely           *atomic.Int32
+	reached, retired *atomic.Bool
 }
 
 // host is one entry of a host list.
@@ -84,7 +85,10 @@ func ParseIn(rawURL, dir string) (*Server, error) {
 	if settings["sslnegotiation"] == "direct" && slices.Contains([]string{"disable", "allow", "prefer"}, settings["sslmode"]) {
 		return nil, errors.New("sslnegotiation=direct needs sslmode=require, verify-ca or verify-full")
 	}
-	s := &Server{url: rawURL, settings: settings, hosts: new(atomic.Pointer[[]host]), likely: new(atomic.Int32)}
+	s := &Server{
+		url: rawURL, settings: settings, hosts: new(atomic.Pointer[[]host]), likely: new(atomic.Int32),
+		reached: new(atomic.Bool), retired: new(atomic.Bool),
+	}
 	if s.base, err = pgconn.ParseConfig(connString(settings)); err != nil {
 		// pgconn puts the whole string before the reason.
 		text := err.Error()
@@ -179,6 +183,16 @@ func (s *Server) String() string {
 // AdoptCertificates makes new connections use the TLS files as they were when
 // newer was parsed from the same URL.
 func (s *Server) AdoptCertificates(newer *Server) { s.hosts.Store(newer.hosts.Load()) }
+
+// Reached reports whether the server has ever answered a login, after which its
+// being down is more likely a restart than a wrong address.
+func (s *Server) Reached() bool { return s.reached.Load() }
+
+// Retire notes that a reload has dropped the server, which is then not worth waiting for.
+func (s *Server) Retire() { s.retired.Store(true) }
+
+// Retired reports whether Retire has been called.
+func (s *Server) Retired() bool { return s.retired.Load() }
 
 // HasHostName reports whether any host is a name and not an address.
 func (s *Server) HasHostName() bool {

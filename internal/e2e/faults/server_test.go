@@ -76,6 +76,23 @@ func TestClientsWaitThroughARestart(t *testing.T) {
 	}
 }
 
+func TestConnectionsThatDieIdle(t *testing.T) {
+	t.Parallel()
+	pg := pgtest.Shared(t)
+	database := pg.NewDatabase(t)
+	p := proxytest.Start(t, serverConfig(pg.URL(""))+single)
+	conn, direct := pgtest.Connect(t, p.URL(database)), pgtest.Connect(t, pg.URL("postgres"))
+	check(t, run(t, conn, "CREATE TABLE t (i int)"))
+	for range 5 {
+		pid := value(t, conn, "SELECT pg_backend_pid() FROM txid_current()")
+		value(t, direct, "pg_terminate_backend("+pid+", 30000)")
+		check(t, run(t, conn, "INSERT INTO t VALUES (1)"))
+	}
+	if got := value(t, conn, "SELECT count(*) FROM t"); got != "5" {
+		t.Errorf("%s rows", got)
+	}
+}
+
 func TestServerFaultsUnderLoad(t *testing.T) {
 	t.Parallel()
 	pg := pgtest.New(t, pgtest.Options{})

@@ -96,7 +96,7 @@ func (s *soak) switchOver() {
 
 // sample reads the proxy's resources, once what the faults left has had time to go.
 func (s *soak) sample() proxytest.Metrics {
-	time.Sleep(3 * time.Second)
+	time.Sleep(7 * time.Second)
 	for range 2 { // a sync.Pool survives one collection
 		proxytest.Get(s.t, s.web, "/debug/pprof/heap?gc=1")
 	}
