@@ -68,7 +68,10 @@ func (s *session) copyTables(ctx context.Context, records []store.Table, catchin
 	job := snapshot.Job{
 		Copies: j.copies, Snapshot: slot.SnapshotName, Workers: s.CopyWorkers, Keyed: catchingUp,
 		Upstream: s.remote.connect,
-		Target:   func(ctx context.Context) (*pgx.Conn, error) { return s.connectRole(ctx, s.source.Origin, nil) },
+		Target: func(ctx context.Context) (*pgx.Conn, error) {
+			// The commit that puts the copies in place flushes these ones too.
+			return s.connectRole(ctx, s.source.Origin, map[string]string{"synchronous_commit": "off"})
+		},
 		Verify: func(ctx context.Context) error {
 			after, err := table.Describe(ctx, catalog, s.source.Publication)
 			altered := func(c *snapshot.Copy) bool {

@@ -49,7 +49,9 @@ type Applier struct {
 	// The batch being built: statements, then the tables with changes to follow.
 	steps    []step
 	buffered []*Table
-	size     int
+	// touched holds the tables that had changes, even if those cancelled out.
+	touched []*Table
+	size    int
 
 	reached, sent Position
 	// changed says that there is more than a position to commit.
@@ -185,8 +187,8 @@ func (a *Applier) spillIfFull(ctx context.Context) error {
 // send moves what has gathered into b, and waits until the writer takes it.
 func (a *Applier) send(ctx context.Context, b *batch) error {
 	a.seal()
-	b.steps, b.done = a.steps, make(chan struct{})
-	a.steps, a.size = nil, 0
+	b.steps, b.touched, b.done = a.steps, a.touched, make(chan struct{})
+	a.steps, a.touched, a.size = nil, nil, 0
 	select {
 	case a.queue <- b:
 		return nil

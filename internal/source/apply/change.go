@@ -127,5 +127,6 @@ func (a *Applier) seal() {
 		t.pending.release()
 		t.pending = nil
 	}
+	a.touched = append(a.touched, a.buffered...)
 	a.buffered = a.buffered[:0]
 }

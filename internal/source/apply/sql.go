@@ -12,11 +12,13 @@ import (
 //
 // Statistics lag behind a table that grows within one transaction, and a scan
 // planned for the small table would make the work quadratic. So each statement
-// is written to have one plan only, once sequential scans are off.
+// is written to have one plan only, once these are off.
 var Settings = map[string]string{
-	"enable_seqscan":  "off",
-	"jit":             "off", // a scan that is off but unavoidable looks dear enough to compile
-	"plan_cache_mode": "force_generic_plan",
+	"enable_seqscan":    "off",
+	"enable_bitmapscan": "off",
+	"enable_memoize":    "off",
+	"jit":               "off", // a scan that is off but unavoidable looks dear enough to compile
+	"plan_cache_mode":   "force_generic_plan",
 }
 
 // statements holds a table's SQL. Every value travels as text and is cast by
@@ -70,10 +72,6 @@ func (t *Table) statements() statements {
 		return s
 	}
 
-	// The lateral look-up leaves the planner no choice of join order.
-	lookUp := func(arrays int, key []string) string {
-		return fmt.Sprintf("%s, LATERAL (%s) AS found WHERE t.ctid = found.ctid", unnest(arrays), t.find(key))
-	}
 	values := t.values(element, 1, all)
 	var key []string
 	for _, c := range t.key {
@@ -83,10 +81,20 @@ func (t *Table) statements() statements {
 	if len(t.key) < width {
 		changed = slices.DeleteFunc(t.everyColumn(), func(c int) bool { return slices.Contains(t.key, c) })
 	}
-	s.updateMany = fmt.Sprintf("UPDATE ONLY %s t SET %s FROM %s", name, t.assign(changed, values, ""), lookUp(width, key))
-	s.updateMasked = fmt.Sprintf("UPDATE ONLY %s t SET %s FROM %s", name, t.assign(changed, values, element(width+1)), lookUp(width+1, key))
-	s.deleteMany = fmt.Sprintf("DELETE FROM ONLY %s t USING %s", name, lookUp(len(t.key), t.values(element, 1, t.key)))
+	s.updateMany = fmt.Sprintf("UPDATE ONLY %s t SET %s FROM %s", name, t.assign(changed, values, ""), t.join(width, key))
+	s.updateMasked = fmt.Sprintf("UPDATE ONLY %s t SET %s FROM %s", name, t.assign(changed, values, element(width+1)), t.join(width+1, key))
+	s.deleteMany = fmt.Sprintf("DELETE FROM ONLY %s t USING %s", name, t.join(len(t.key), t.values(element, 1, t.key)))
 	return s
+}
+
+// join matches each row of the arrays to its row of t by one probe of the key's
+// index. Given a plain =, the planner could instead scan the whole index for each.
+func (t *Table) join(arrays int, key []string) string {
+	if len(key) > 1 { // this costs a second visit to the row
+		return fmt.Sprintf("%s, LATERAL (%s) AS found WHERE t.ctid = found.ctid", unnest(arrays), t.find(key))
+	}
+	return fmt.Sprintf("%[1]s WHERE t.%[2]s %[3]s %[5]s AND t.%[2]s %[4]s %[5]s",
+		unnest(arrays), router.QuoteIdent(t.columns[t.key[0]].Name), t.operators[0][atLeast], t.operators[0][atMost], key[0])
 }
 
 // assign returns a SET list for the given columns. values holds every column's.
@@ -108,7 +116,7 @@ func (t *Table) find(identity []string) string {
 	if t.keyed() {
 		tests := make([]string, len(t.key))
 		for i, c := range t.key {
-			tests[i] = fmt.Sprintf("x.%s %s %s", router.QuoteIdent(t.columns[c].Name), t.equals[i], identity[i])
+			tests[i] = fmt.Sprintf("x.%s %s %s", router.QuoteIdent(t.columns[c].Name), t.operators[i][equal], identity[i])
 		}
 		condition = strings.Join(tests, " AND ")
 	}

@@ -18,10 +18,10 @@ type Table struct {
 	oid     uint32
 	name    table.Name
 	columns table.Columns
-	// key holds the positions of the key's columns, and equals the operator
-	// that the key's index has for each.
-	key    []int
-	equals []string
+	// key holds the positions of the key's columns, and operators those that
+	// the key's index has for each: an extension's type keeps its own in its schema.
+	key       []int
+	operators [][]string
 	// observers counts the unique indexes, triggers and rules that see each
 	// change by itself. Foreign keys are triggers too.
 	observers int
@@ -38,14 +38,21 @@ const countObservers = `
 
 const openSQL = `
 	SELECT c.oid, ` + countObservers + `, ARRAY(
-		SELECT format('OPERATOR(%s.%s)', o.oprnamespace::regnamespace, o.oprname)
+		SELECT array_agg(format('OPERATOR(%s.%s)', o.oprnamespace::regnamespace, o.oprname) ORDER BY m.amopstrategy)
 		FROM pg_index i, unnest(i.indclass::oid[]) WITH ORDINALITY AS k (class, position)
 		JOIN pg_opclass class ON class.oid = k.class
-		JOIN pg_amop m ON m.amopfamily = class.opcfamily AND m.amopstrategy = 3 -- equality
+		JOIN pg_amop m ON m.amopfamily = class.opcfamily AND m.amopstrategy BETWEEN 2 AND 4
 			AND m.amoplefttype = class.opcintype AND m.amoprighttype = class.opcintype
 		JOIN pg_operator o ON o.oid = m.amopopr
-		WHERE i.indrelid = c.oid AND i.indisprimary ORDER BY k.position)
+		WHERE i.indrelid = c.oid AND i.indisprimary GROUP BY k.position ORDER BY k.position)
 	FROM pg_class c WHERE c.oid = to_regclass($1)`
+
+// The operators that an index has for a column, in the order of their strategies.
+const (
+	atMost = iota
+	equal
+	atLeast
+)
 
 // Open prepares to apply changes to a table. The id is for a [table.Error].
 func Open(ctx context.Context, conn *pgx.Conn, id int64, name table.Name, shape table.Shape) (*Table, error) {
@@ -53,13 +60,13 @@ func Open(ctx context.Context, conn *pgx.Conn, id int64, name table.Name, shape 
 	for _, number := range shape.Key {
 		t.key = append(t.key, slices.IndexFunc(t.columns, func(c table.Column) bool { return c.Number == number }))
 	}
-	err := conn.QueryRow(ctx, openSQL, name.String()).Scan(&t.oid, &t.observers, &t.equals)
+	err := conn.QueryRow(ctx, openSQL, name.String()).Scan(&t.oid, &t.observers, &t.operators)
 	switch {
 	case errors.Is(err, pgx.ErrNoRows):
 		return nil, table.Blame(id, fmt.Errorf("table %s was dropped or renamed on the target: %w", name, table.ErrDiverged))
 	case err != nil:
 		return nil, err
-	case t.keyed() && len(t.equals) != len(t.key):
+	case t.keyed() && len(t.operators) != len(t.key):
 		return nil, table.Blame(id, fmt.Errorf("the primary key of %s was changed on the target: %w", name, table.ErrDiverged))
 	}
 	t.sql = t.statements()

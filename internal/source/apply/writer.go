@@ -31,9 +31,10 @@ type step struct {
 
 // batch is steps, then perhaps a call or a commit.
 type batch struct {
-	steps  []step
-	then   func(*pgx.Conn) error
-	commit *Position
+	steps   []step
+	touched []*Table
+	then    func(*pgx.Conn) error
+	commit  *Position
 	// done is closed on success only.
 	done chan struct{}
 }
@@ -77,6 +78,9 @@ func (w *writer) write(ctx context.Context, b *batch) error {
 	}
 	for _, s := range b.steps {
 		w.written[s.table.oid] = s.table
+	}
+	for _, t := range b.touched {
+		w.written[t.oid] = t
 	}
 	if err := w.runSteps(ctx, b.steps); err != nil {
 		return err

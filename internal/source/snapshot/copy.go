@@ -24,9 +24,9 @@ import (
 )
 
 const (
-	// chunkPages is 32 MiB of table: enough to make a COPY's set-up negligible,
+	// chunkPages is 16 MiB of table: enough to make a COPY's set-up negligible,
 	// and few enough to share a large table among workers.
-	chunkPages = 4096
+	chunkPages = 2048
 	// pipeSize matches the largest message that pgconn's CopyFrom sends.
 	pipeSize = 64<<10 - 5
 	// firstLocalOID is where types' OIDs stop being the same on every server.

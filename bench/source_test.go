@@ -1,0 +1,224 @@
+package bench_test
+
+import (
+	"flag"
+	"fmt"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/pgshunt/pgshunt/internal/pgtest"
+)
+
+var (
+	sourceRows    = flag.Int("source.rows", 1_000_000, "rows in each of BenchmarkSource's bulk changes, and in its first copy")
+	sourceBacklog = flag.Int("source.backlog", 100_000, "TPC-B transactions in BenchmarkSource")
+	sourceRivals  = flag.Int("source.rivals", 2, "native subscriptions to run beside a source: the default one, then one with binary = true")
+)
+
+// bank is pgbench's schema at a given number of accounts, and its transaction as
+// a procedure, which makes a backlog several times faster than a client can.
+const bank = `
+	CREATE TABLE pgbench_branches (bid int PRIMARY KEY, bbalance int, filler char(88));
+	CREATE TABLE pgbench_tellers (tid int PRIMARY KEY, bid int, tbalance int, filler char(84));
+	CREATE TABLE pgbench_accounts (aid int PRIMARY KEY, bid int, abalance int, filler char(84));
+	CREATE TABLE pgbench_history (tid int, bid int, aid int, delta int, mtime timestamp, filler char(22));
+	CREATE TABLE marks (id int PRIMARY KEY);
+	ALTER TABLE pgbench_history REPLICA IDENTITY FULL`
+
+const bankProcedures = `
+	CREATE PROCEDURE open_accounts(first int, last int) LANGUAGE sql AS $$
+		INSERT INTO pgbench_accounts SELECT aid, (aid - 1) / 100000 + 1, 0, '' FROM generate_series(first, last) AS aid
+	$$;
+	CREATE PROCEDURE tpcb(transactions int, accounts int) LANGUAGE plpgsql AS $$
+	DECLARE a int; b int; t int; delta int;
+	BEGIN
+		FOR i IN 1..transactions LOOP
+			a := 1 + floor(random() * accounts); b := 1 + floor(random() * 10); t := 1 + floor(random() * 100); delta := random() * 10000 - 5000;
+			UPDATE pgbench_accounts SET abalance = abalance + delta WHERE aid = a;
+			UPDATE pgbench_tellers SET tbalance = tbalance + delta WHERE tid = t;
+			UPDATE pgbench_branches SET bbalance = bbalance + delta WHERE bid = b;
+			INSERT INTO pgbench_history VALUES (t, b, a, delta, now());
+			COMMIT;
+		END LOOP;
+	END $$;
+	INSERT INTO pgbench_branches SELECT generate_series(1, 10), 0;
+	INSERT INTO pgbench_tellers SELECT tid, (tid - 1) / 10 + 1, 0 FROM generate_series(1, 100) AS tid;
+	CREATE PUBLICATION p FOR ALL TABLES`
+
+const bankDigest = `(SELECT sum(hashtext(t::text)) FROM pgbench_accounts t), (SELECT sum(hashtext(t::text)) FROM pgbench_history t),
+	(SELECT sum(hashtext(t::text)) FROM pgbench_tellers t), (SELECT sum(hashtext(t::text)) FROM pgbench_branches t)`
+
+// replica keeps a database of its own up to date with the publisher's bank.
+type replica struct {
+	name string
+	// db is that database.
+	db *publisher
+	// create starts the first copy; resume undoes pause.
+	create, pause, resume func()
+	// copied is a condition on db.
+	copied string
+	// For a source, daemon is the proxy, and client goes through it until a pause.
+	client *pgx.Conn
+	daemon *pgtest.Daemon
+}
+
+func newBank(b *testing.B, accounts int) *publisher {
+	p := newPublisher(b)
+	p.server.MustExec(b, "postgres", bank, bankProcedures, fmt.Sprintf("CALL open_accounts(1, %d)", accounts), "VACUUM ANALYZE", "CHECKPOINT")
+	return p
+}
+
+// newTarget syncs to disk, since a source waits for that at every commit.
+func newTarget(b *testing.B) *pgtest.Server {
+	return pgtest.New(b, pgtest.Options{Settings: map[string]string{
+		"shared_buffers": "512MB", "max_wal_size": "16GB", "autovacuum": "off", "fsync": "on",
+	}})
+}
+
+func newReplica(b *testing.B, name string, target *pgtest.Server) *replica {
+	url := target.URL(target.NewDatabase(b))
+	return &replica{name: name, db: &publisher{b: b, server: target, url: url, conn: pgtest.Connect(b, url)}}
+}
+
+func (p *publisher) exec(sql string) {
+	if _, err := p.conn.Exec(p.b.Context(), sql); err != nil {
+		p.b.Fatalf("%s: %v", sql, err)
+	}
+}
+
+func (p *publisher) await(condition string) {
+	for deadline := time.Now().Add(10 * time.Minute); p.text(condition) != "true"; time.Sleep(5 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			p.b.Fatalf("still not so: %s", condition)
+		}
+	}
+}
+
+func newSubscription(up *publisher, target *pgtest.Server, name string, binary bool) *replica {
+	r := newReplica(up.b, name, target)
+	r.db.exec(bank)
+	r.copied = "SELECT count(*) = 5 FROM pg_subscription_rel WHERE srsubstate IN ('s', 'r')"
+	r.create = func() {
+		r.db.exec(fmt.Sprintf("CREATE SUBSCRIPTION %q CONNECTION '%s' PUBLICATION p WITH (binary = %t)", name, up.url, binary))
+	}
+	r.pause = func() { r.db.exec(fmt.Sprintf("ALTER SUBSCRIPTION %q DISABLE", name)) }
+	r.resume = func() { r.db.exec(fmt.Sprintf("ALTER SUBSCRIPTION %q ENABLE", name)) }
+	return r
+}
+
+// newSource runs the real program. A resumed source's time includes starting it.
+func newSource(up *publisher, target *pgtest.Server, program string) *replica {
+	b := up.b
+	r := newReplica(b, "pgshunt", target)
+	addr, err := pgtest.FreeAddr()
+	if err != nil {
+		b.Fatal(err)
+	}
+	r.copied = "SELECT bool_and(state = 'live') FROM pgshunt_source.tables"
+	r.resume = func() {
+		r.daemon, err = pgtest.StartDaemon(b.Context(), pgtest.DaemonOptions{
+			Command: []string{program, "serve", "--config", "pgshunt.yaml"}, Addr: addr,
+			Files: map[string]string{"pgshunt.yaml": fmt.Sprintf(
+				"listen: %s\nservers: {main: {url: %q}}\nadmin: {users: [postgres]}\nsources: {secret: only for the benchmark, connections: {up: %q}}",
+				addr, r.db.url, up.url)},
+		})
+		if err != nil {
+			b.Fatal(err)
+		}
+	}
+	r.pause = func() { r.daemon.Close() }
+	r.resume()
+	b.Cleanup(r.pause)
+	r.client = pgtest.Connect(b, fmt.Sprintf("postgres://%s:%s@%s/postgres?sslmode=disable", pgtest.User, pgtest.Password, addr))
+	r.create = func() {
+		if _, err := r.client.Exec(b.Context(), "CREATE SOURCE s FROM POSTGRES CONNECTION up PUBLICATION 'p' FOR ALL TABLES"); err != nil {
+			b.Fatal(err)
+		}
+	}
+	return r
+}
+
+// mark commits a row upstream, and returns the condition that it has arrived.
+func (p *publisher) mark() string {
+	p.exec("INSERT INTO marks SELECT count(*) FROM marks")
+	return "SELECT count(*) = " + p.text("SELECT count(*) FROM marks") + " FROM marks"
+}
+
+// settle waits until no slot would read old WAL again when its reader resumes.
+func (p *publisher) settle() {
+	past := fmt.Sprintf("SELECT bool_and(restart_lsn >= '%s') FROM pg_replication_slots", p.text("pg_current_wal_lsn()"))
+	for p.text(past) != "true" {
+		p.exec("CHECKPOINT")
+		p.mark()
+		time.Sleep(100 * time.Millisecond)
+	}
+}
+
+// BenchmarkSource times a source and native subscriptions at the same jobs, one
+// at a time and in rotating order, and checks that all end with the same rows.
+func BenchmarkSource(b *testing.B) {
+	rows := *sourceRows
+	jobs := []struct{ name, sql string }{
+		{"copy", ""},
+		{"tpcb", fmt.Sprintf("CALL tpcb(%d, %d)", *sourceBacklog, rows)},
+		{"insert", fmt.Sprintf("CALL open_accounts(%d, %d)", rows+1, 2*rows)},
+		{"update", fmt.Sprintf("UPDATE pgbench_accounts SET abalance = abalance + 1 WHERE aid > %d", rows)},
+		{"delete", fmt.Sprintf("DELETE FROM pgbench_accounts WHERE aid <= %d", rows)},
+	}
+	program := (&publisher{b: b}).buildPgshunt()
+	times := map[string][]time.Duration{}
+	var replicas []*replica
+	for round := 0; b.Loop(); round++ {
+		up, target := newBank(b, rows), newTarget(b)
+		replicas = []*replica{
+			newSource(up, target, program), newSubscription(up, target, "native", false), newSubscription(up, target, "binary", true),
+		}[:1+*sourceRivals]
+		for i, job := range jobs {
+			var arrived string
+			if job.sql != "" {
+				up.settle()
+				for _, r := range replicas {
+					r.pause()
+				}
+				up.await("SELECT NOT bool_or(active) FROM pg_replication_slots")
+				up.exec(job.sql)
+				arrived = up.mark()
+			}
+			first := (round + i) % len(replicas)
+			for _, r := range slices.Concat(replicas[first:], replicas[:first]) {
+				start := time.Now()
+				if job.sql == "" {
+					r.create()
+					r.db.await(r.copied)
+				} else {
+					r.resume()
+					r.db.await(arrived)
+				}
+				times[job.name+r.name] = append(times[job.name+r.name], time.Since(start))
+			}
+		}
+		want := up.text(bankDigest)
+		for _, r := range replicas {
+			if got := r.db.text(bankDigest); got != want {
+				b.Fatalf("%s ended with %s, and the upstream with %s", r.name, got, want)
+			}
+		}
+		replicas[0].pause()
+		up.server.Close()
+		target.Close()
+	}
+	b.ReportMetric(0, "ns/op")
+	for _, job := range jobs {
+		ours := quantile(times[job.name+"pgshunt"], 0.5)
+		for i, r := range replicas {
+			theirs := quantile(times[job.name+r.name], 0.5)
+			b.ReportMetric(theirs/1e9, "s-"+job.name+"-"+r.name)
+			if i > 0 {
+				b.ReportMetric(theirs/ours, "x-"+job.name+"-"+r.name)
+			}
+		}
+	}
+}
