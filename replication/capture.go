@@ -18,7 +18,7 @@ var installCaptureSQL string
 const removeCaptureSQL = `
 	DROP EVENT TRIGGER IF EXISTS pgshunt_capture_end, pgshunt_capture_drop, pgshunt_capture_rewrite;
 	DROP FUNCTION IF EXISTS pgshunt_capture.capture, pgshunt_capture.describe, pgshunt_capture.emit,
-		pgshunt_capture.utf8, pgshunt_capture.signing_key;
+		pgshunt_capture.utf8, pgshunt_capture.signing_key, pgshunt_capture.has_key;
 	DROP MATERIALIZED VIEW IF EXISTS pgshunt_capture.secret;
 	DROP SCHEMA IF EXISTS pgshunt_capture`
 

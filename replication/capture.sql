@@ -19,11 +19,20 @@ END $$;
 CREATE MATERIALIZED VIEW IF NOT EXISTS pgshunt_capture.secret AS
 	SELECT gen_random_uuid()::text || gen_random_uuid()::text AS key;
 
-CREATE OR REPLACE FUNCTION pgshunt_capture.signing_key() RETURNS text
-LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-	SELECT key FROM pgshunt_capture.secret, pg_roles
-	WHERE rolname = session_user AND (rolsuper OR rolreplication)
+-- A database restored from a schema-only dump has the trigger, but no key yet.
+CREATE OR REPLACE FUNCTION pgshunt_capture.has_key() RETURNS boolean
+LANGUAGE sql STABLE AS $$
+	SELECT relispopulated FROM pg_class WHERE oid = 'pgshunt_capture.secret'::regclass
 $$;
+
+CREATE OR REPLACE FUNCTION pgshunt_capture.signing_key() RETURNS text
+LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+	IF pgshunt_capture.has_key() AND (SELECT rolsuper OR rolreplication FROM pg_roles WHERE rolname = session_user) THEN
+		RETURN (SELECT key FROM pgshunt_capture.secret);
+	END IF;
+	RETURN NULL;
+END $$;
 
 CREATE OR REPLACE FUNCTION pgshunt_capture.utf8(value text) RETURNS bytea
 LANGUAGE sql STABLE AS $$
@@ -33,10 +42,14 @@ $$;
 CREATE OR REPLACE FUNCTION pgshunt_capture.emit(command text, description jsonb) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
-	key bytea := (SELECT pgshunt_capture.utf8(s.key) FROM pgshunt_capture.secret s);
+	key bytea;
 	payload bytea := pgshunt_capture.utf8((description || jsonb_build_object(
 		'command', command, 'xid', pg_current_xact_id()::xid::text::bigint))::text);
 BEGIN
+	IF NOT pgshunt_capture.has_key() THEN
+		REFRESH MATERIALIZED VIEW pgshunt_capture.secret;
+	END IF;
+	key := (SELECT pgshunt_capture.utf8(s.key) FROM pgshunt_capture.secret s);
 	PERFORM pg_logical_emit_message(true, 'pgshunt.schema.v1', sha256(key || sha256(key || payload)) || payload);
 END $$;
 

@@ -1,6 +1,8 @@
 package replication_test
 
 import (
+	"bytes"
+	"os/exec"
 	"strings"
 	"testing"
 
@@ -95,6 +97,21 @@ func TestOnlyTheTriggerCanReportASchemaChange(t *testing.T) {
 	if !strings.Contains(u.log.String(), "did not sign") {
 		t.Errorf("log: %s", u.log.String())
 	}
+}
+
+func TestCaptureSurvivesASchemaOnlyDump(t *testing.T) {
+	t.Parallel()
+	original, restored := newUpstream(t, oneTable), streaming(t, "")
+	original.installCapture()
+	dump := must(exec.Command(original.server.Program("pg_dump"), "--schema-only", "--no-publications", original.url).Output())(t)
+	restore := exec.Command(original.server.Program("psql"), "-X", "-v", "ON_ERROR_STOP=1", restored.url)
+	restore.Stdin = bytes.NewReader(dump)
+	if out, err := restore.CombinedOutput(); err != nil {
+		t.Fatalf("%v: %s", err, out)
+	}
+	restored.expect()
+	restored.exec("ALTER TABLE t ADD n int")
+	restored.expect("ALTER TABLE public.t (1:id integer, 2:n integer)")
 }
 
 func TestRemoveCaptureLeavesNoTrace(t *testing.T) {
