@@ -173,6 +173,8 @@ func (g *generator) step(c *client) []byte {
 		return slices.Concat(syncMessage, closeStatement(""), closePortal(""), syncMessage)
 	case atRest && g.oneIn(8):
 		return g.routed()
+	case c.status != codec.TxFailed && !c.inBatch && g.oneIn(20): // a failed transaction cannot prepare it again
+		return slices.Concat(describeStatement(g.name()), syncMessage)
 	case c.status == codec.TxFailed && g.oneIn(2):
 		return slices.Concat(syncMessage, query(pick(g, []string{"ROLLBACK", "ROLLBACK TO a", "COMMIT"})))
 	}
@@ -222,7 +224,7 @@ func (g *generator) piece() []byte {
 		// Not the unnamed portal: PostgreSQL 15 may crash on one that a failed Query has left.
 		return execute("p", g.Int32N(3))
 	case 3:
-		return pick(g, [][]byte{describeStatement(name), describePortal(portal)})
+		return describePortal(portal)
 	case 4:
 		return pick(g, [][]byte{closeStatement(name), closePortal(portal)})
 	case 5:

@@ -80,7 +80,7 @@ func (s *session) wholeParse(in []byte, size int) bool {
 		return true
 	}
 	if (b.pins|b.lease.probe.Pins())&state.SQLPrepared != 0 { // PREPARE may have taken the name
-		b.sendParse(string(m.Name), emptyBody, request{audience: hidden})
+		b.sendParse(string(m.Name), body, request{audience: hidden})
 		b.sendClose(codec.KindStatement, string(m.Name), request{audience: hidden})
 	}
 	// Even if the connection has the statement, a Parse must see today's schema.

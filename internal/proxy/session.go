@@ -136,6 +136,8 @@ func (s *session) message(in []byte) (used, want int) {
 	case h.Type == codec.TypeTerminate:
 		s.leave()
 		return 0, 0
+	case (h.Type == codec.TypeCopyDone || h.Type == codec.TypeCopyFail) && h.Size() > len(in):
+		return 0, h.Size()
 	case h.Type == codec.TypeCopyData || h.Type == codec.TypeCopyDone || h.Type == codec.TypeCopyFail:
 		return s.copyData(h, in), 0
 	case b != nil && b.mode == copyingIn:

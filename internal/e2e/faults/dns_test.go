@@ -6,7 +6,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"net/netip"
 	"sync/atomic"
@@ -29,12 +28,12 @@ func dialStandInDNS(context.Context, string, string) (net.Conn, error) {
 	client, server := net.Pipe()
 	go func() {
 		defer server.Close()
-		message := make([]byte, 512)
-		n, err := server.Read(message)
+		var question [512]byte
+		n, err := server.Read(question[:])
 		if err != nil {
 			return
 		}
-		message = message[2:n]
+		message := question[2:n]
 		end := headerSize + bytes.IndexByte(message[headerSize:], 0) + 5
 		message = message[:end]
 		copy(message[2:], []byte{0x85, 0x80, 0, 1, 0, 0, 0, 0, 0, 0})
@@ -45,34 +44,6 @@ func dialStandInDNS(context.Context, string, string) (net.Conn, error) {
 		_, _ = server.Write(append(binary.BigEndian.AppendUint16(nil, uint16(len(message))), message...))
 	}()
 	return client, nil
-}
-
-// forward relays an address to another, after sending it any preamble.
-func forward(t *testing.T, from, to, preamble string) {
-	t.Helper()
-	listener, err := net.Listen("tcp", from)
-	check(t, err)
-	t.Cleanup(func() { listener.Close() })
-	relay := func(dst, src net.Conn) {
-		_, _ = io.Copy(dst, src)
-		dst.Close()
-	}
-	go func() {
-		for {
-			client, err := listener.Accept()
-			if err != nil {
-				return
-			}
-			server, err := net.Dial("tcp", to)
-			if err != nil {
-				client.Close()
-				continue
-			}
-			fmt.Fprint(server, preamble)
-			go relay(client, server)
-			go relay(server, client)
-		}
-	}()
 }
 
 func TestHostNameMoves(t *testing.T) {

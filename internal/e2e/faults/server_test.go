@@ -93,6 +93,25 @@ func TestConnectionsThatDieIdle(t *testing.T) {
 	}
 }
 
+func TestConnectionsThatDieSilently(t *testing.T) {
+	t.Parallel()
+	pg, addr := pgtest.Shared(t), freeAddr(t)
+	database, nat := pg.NewDatabase(t), forward(t, addr, pg.Addr(), "")
+	pg.MustExec(t, database, "CREATE TABLE t (i int)")
+	p := proxytest.Start(t, serverConfig(urlAt(addr, ""))+"pool: {mode: transaction, size: 1, share_reads: false}")
+	onDeadConnection := func(statement string) error {
+		conn := pgtest.Connect(t, p.URL(database))
+		check(t, run(t, conn, "SELECT 1"))
+		nat.forget()
+		return run(t, conn, statement)
+	}
+	// Until the catalog has loaded, no statement is known to be a read.
+	proxytest.Eventually(t, "a read is run again", func() bool { return onDeadConnection("SELECT * FROM t") == nil })
+	if err := onDeadConnection("INSERT INTO t VALUES (1)"); !fatal(err, pgerr.ConnectionFailure) {
+		t.Errorf("a write of unknown outcome ended with %v", err)
+	}
+}
+
 func TestServerFaultsUnderLoad(t *testing.T) {
 	t.Parallel()
 	pg := pgtest.New(t, pgtest.Options{})

@@ -1,0 +1,327 @@
+package fuzz
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/pgshunt/pgshunt/codec"
+	"github.com/pgshunt/pgshunt/internal/pgerr"
+	"github.com/pgshunt/pgshunt/internal/proxytest"
+	"github.com/pgshunt/pgshunt/internal/wire"
+	"github.com/pgshunt/pgshunt/router"
+)
+
+// What a byte of the server's input makes the stand-in do with one message.
+const (
+	succeed = iota
+	fail
+	begin
+	notify
+	// babble sends the rest of the input as it is, and hangs up.
+	babble
+	numChoices
+)
+
+// FuzzProxy gives the state machines any bytes from a client, and any conduct
+// from a stand-in server. Each message must get its own kind of answer, in
+// order, and the next client must get a clean connection.
+func FuzzProxy(f *testing.F) {
+	end := codec.AppendSync(nil)
+	query := func(sql string) []byte { return codec.AppendQuery(nil, sql) }
+	statement := func(name, sql string) []byte {
+		m := codec.AppendBind(codec.AppendParse(nil, name, sql, nil), "", name, nil, nil, nil)
+		return codec.AppendExecute(codec.AppendDescribe(m, codec.KindPortal, ""), "", 0)
+	}
+	rows := codec.AppendCopyDone(codec.AppendCopyData(nil, "1\n"))
+	for _, client := range [][]byte{
+		slices.Concat(query("BEGIN"), statement("a", "SELECT 1"), end, query("COMMIT")),
+		slices.Concat(statement("", "BEGIN"), statement("a", "SELECT 1"), query("EXECUTE a; DEALLOCATE a"), end),
+		slices.Concat(statement("a", "SELECT 1"), statement("b", "SELECT 2"), codec.AppendClose(nil, codec.KindStatement, "a"), end),
+		slices.Concat(statement("", "COPY t FROM STDIN"), end, rows, end, query("COPY t FROM STDIN"), rows),
+		slices.Concat(query("SET a.b = 1; RESET ALL"), statement("", "DISCARD ALL"), end, query("LISTEN c")),
+		slices.Concat(codec.AppendFunctionCall(nil, 715, nil, nil, codec.FormatText), statement("", "SELECT 1"), codec.AppendFlush(nil)),
+		slices.Concat(query("SELECT 1"), []byte("Q\xff\xff\xff\xff")),
+	} {
+		for _, server := range [][]byte{
+			nil, {fail}, {succeed, succeed, fail, succeed, begin}, {notify, begin, succeed, succeed, succeed, succeed, fail},
+			codec.AppendReadyForQuery(codec.AppendParseComplete([]byte{succeed, babble}), codec.TxIdle),
+		} {
+			f.Add(client, server)
+		}
+	}
+
+	server := startStandIn(f)
+	var proxies []*proxytest.Proxy
+	for _, mode := range []string{"session", "transaction"} {
+		proxies = append(proxies, proxytest.Start(f, fmt.Sprintf(
+			"servers: {main: {url: 'postgres://%s?sslmode=disable'}}\npool: {mode: %s, size: 1, prepared: 1}", server.Addr(), mode)))
+	}
+	f.Fuzz(func(t *testing.T, client, conduct []byte) {
+		for _, p := range proxies {
+			server.play(conduct)
+			replies := converse(t, p, client)
+			if babbled := server.play(nil); !babbled {
+				checkAnswers(t, client, replies)
+			}
+			if next := converse(t, p, query("CHECK")); bytes.Contains(next, []byte("DIRTY")) {
+				t.Fatal("the next client got a connection that was not clean")
+			}
+			if log := p.Log(); strings.Contains(log, "recovered from a panic") {
+				t.Fatal(log)
+			}
+		}
+	})
+}
+
+// converse logs in, sends the input and its end, and returns all that comes back.
+func converse(t *testing.T, p *proxytest.Proxy, input []byte) []byte {
+	conn, err := net.Dial("tcp", p.Addr())
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer conn.Close()
+	_ = conn.SetDeadline(time.Now().Add(20 * time.Second))
+	_, _ = conn.Write(codec.AppendStartupMessage(nil, codec.Version30,
+		codec.Parameter{Name: "user", Value: "u"}, codec.Parameter{Name: "work_mem", Value: "1MB"}))
+	in, framer := wire.Reader{From: conn}, codec.NewBackendFramer(codec.MaxBody)
+	for m := codec.Message(nil); m == nil || m.Type() != codec.TypeReadyForQuery; {
+		if m, err = wire.Next(&in, framer.Next); err != nil {
+			t.Fatalf("login: %v", err)
+		}
+	}
+	go func() {
+		_, _ = conn.Write(input)
+		_ = conn.(*net.TCPConn).CloseWrite()
+	}()
+	replies, err := io.ReadAll(conn)
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		t.Fatalf("stuck after %q", replies)
+	}
+	if err != nil { // a reset, for closing with input unread, may lose replies
+		return codec.AppendErrorResponse(nil, codec.Field{Type: codec.FieldSeverity, Value: "FATAL"})
+	}
+	return slices.Concat(in.Rest(), replies)
+}
+
+// lastAnswers is the messages that end the answer to each kind of request.
+var lastAnswers = map[codec.Type]string{
+	codec.TypeQuery: "Z", codec.TypeSync: "Z", codec.TypeFunctionCall: "Z", codec.TypeParse: "1",
+	codec.TypeBind: "2", codec.TypeClose: "3", codec.TypeDescribe: "Tn", codec.TypeExecute: "CIs",
+}
+
+// checkAnswers pairs requests with replies by the protocol's rules.
+func checkAnswers(t *testing.T, input, replies []byte) {
+	var pending []codec.Type
+	requests := codec.NewFrontendFramer(codec.MaxBody)
+	for m, err := range requests.Messages(&input) {
+		if err != nil || m.Type() == codec.TypeTerminate {
+			break
+		}
+		pending = append(pending, m.Type())
+	}
+	dropUntil := func(found func(codec.Type) bool) {
+		for len(pending) > 0 && !found(pending[0]) {
+			pending = pending[1:]
+		}
+	}
+	answerable := func(t codec.Type) bool { return lastAnswers[t] != "" }
+
+	all, framer := slices.Clone(replies), codec.NewBackendFramer(codec.MaxBody)
+	for m, err := range framer.Messages(&replies) {
+		dropUntil(answerable)
+		switch {
+		case err != nil:
+			t.Fatalf("%v in %q", err, all)
+		case m.Type() == codec.TypeErrorResponse && pgerr.Parse(m.Body()).Severity == "FATAL":
+			return
+		case m.Type() == codec.TypeNoticeResponse || m.Type() == codec.TypeParameterStatus:
+		case len(pending) == 0 && len(input) > 0: // a message may be refused before its end has come
+			return
+		case len(pending) == 0:
+			t.Fatalf("%q answers nothing in %q", m, all)
+		case m.Type() == codec.TypeCopyInResponse:
+			end := slices.IndexFunc(pending, func(t codec.Type) bool { return t == codec.TypeCopyDone || t == codec.TypeCopyFail })
+			if end < 0 {
+				return
+			}
+			pending = slices.Delete(pending, 1, end+1)
+		case strings.ContainsRune(lastAnswers[pending[0]], rune(m.Type())):
+			pending = pending[1:]
+		case m.Type() == codec.TypeErrorResponse && lastAnswers[pending[0]] != "Z":
+			dropUntil(func(t codec.Type) bool { return t == codec.TypeSync })
+		case strings.ContainsRune("Z123", rune(m.Type())):
+			t.Fatalf("%q answers %q in %q", m, pending[0], all)
+		}
+	}
+	if dropUntil(answerable); len(replies) > 0 || (len(pending) > 0 && len(input) == 0) {
+		t.Fatalf("%q has no answer in %q", pending, all)
+	}
+}
+
+// standIn is a stand-in for a server, which keeps to the protocol until it is told to babble.
+type standIn struct {
+	net.Listener
+
+	mu      sync.Mutex
+	conduct []byte
+	babbled bool
+}
+
+func startStandIn(f *testing.F) *standIn {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		f.Fatal(err)
+	}
+	f.Cleanup(func() { listener.Close() })
+	s := &standIn{Listener: listener}
+	go func() {
+		for conn, err := s.Accept(); err == nil; conn, err = s.Accept() {
+			go s.serve(conn)
+		}
+	}()
+	return s
+}
+
+// play sets the conduct from now on, and reports whether the last led to babble.
+func (s *standIn) play(conduct []byte) (babbled bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	babbled, s.conduct, s.babbled = s.babbled, conduct, false
+	return babbled
+}
+
+func (s *standIn) choose() (choice byte, rest []byte) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(s.conduct) == 0 {
+		return succeed, nil
+	}
+	choice, rest = s.conduct[0]%numChoices, s.conduct[1:]
+	if s.conduct = rest; choice == babble {
+		s.conduct, s.babbled = nil, true
+	}
+	return choice, rest
+}
+
+func (s *standIn) serve(conn net.Conn) {
+	defer conn.Close()
+	in, framer := wire.Reader{From: conn}, codec.NewFrontendFramer(codec.MaxBody)
+	startup, err := wire.Next(&in, codec.NextStartupPacket)
+	if err != nil {
+		return
+	}
+	if bytes.Contains(startup, []byte("pgshunt")) {
+		_, _ = conn.Write(pgerr.Append(nil, pgerr.WithSeverity(pgerr.New(pgerr.InvalidAuthorization, "no look-ups", ""), "FATAL")))
+		return
+	}
+	c := standInConn{status: codec.TxIdle, texts: map[string][]byte{}}
+	out := codec.AppendReadyForQuery(codec.AppendAuthenticationOK(nil), c.status)
+	for ok := true; ok; {
+		_, _ = conn.Write(out)
+		m, err := wire.Next(&in, framer.Next)
+		if err != nil {
+			return
+		}
+		choice, rest := s.choose()
+		if choice == babble {
+			_, _ = conn.Write(rest)
+			return
+		}
+		out, ok = c.answer(m, choice)
+	}
+}
+
+// standInConn is the state of one of the stand-in's connections.
+type standInConn struct {
+	status codec.TxStatus
+	// texts is by "S" or "P" and the name of a statement or portal.
+	texts map[string][]byte
+	// copying is the kind of request whose COPY is under way.
+	copying                      codec.Type
+	inBatch, skipping, listening bool
+}
+
+// answer reports false if the connection ends.
+func (c *standInConn) answer(m codec.Message, choice byte) (out []byte, ok bool) {
+	kind := m.Type()
+	switch {
+	case kind == codec.TypeTerminate:
+		return nil, false
+	case c.copying != 0 && (kind == codec.TypeCopyDone || kind == codec.TypeCopyFail):
+		kind, c.copying = c.copying, 0
+		return c.finish(codec.AppendCommandComplete(nil, "COPY 0"), kind), true
+	case lastAnswers[kind] == "", c.skipping && kind != codec.TypeSync, c.copying != 0 && kind == codec.TypeSync:
+		return nil, true
+	case c.copying != 0:
+		return nil, false
+	case choice == fail && kind != codec.TypeClose:
+		return c.fail(kind), true
+	case choice == notify:
+		out = pgerr.AppendNotice(nil, pgerr.ParseNotice([]byte("Mhello\x00\x00")))
+	case choice == begin && (kind == codec.TypeExecute || bytes.HasPrefix(m.Body(), []byte("BEGIN"))):
+		c.status = codec.TxOpen
+	}
+
+	first, second, _, _ := codec.DecodeBindPrefix(m.Body())
+	name, _, _ := bytes.Cut(m.Body(), []byte{0})
+	switch kind {
+	case codec.TypeParse:
+		if router.Scan(second) == router.Unknown {
+			return c.fail(kind), true
+		}
+		c.texts["S"+string(first)], out = second, codec.AppendParseComplete(out)
+	case codec.TypeBind:
+		c.texts["P"+string(first)], out = c.texts["S"+string(second)], codec.AppendBindComplete(out)
+	case codec.TypeDescribe:
+		out = codec.AppendNoData(out)
+	case codec.TypeClose:
+		delete(c.texts, string(name))
+		out = codec.AppendCloseComplete(out)
+	case codec.TypeExecute:
+		return c.run(out, kind, c.texts["P"+string(name)]), true
+	case codec.TypeQuery:
+		return c.run(out, kind, name), true
+	}
+	return c.finish(out, kind), true
+}
+
+func (c *standInConn) run(out []byte, kind codec.Type, sql []byte) []byte {
+	tag, analysis := "DONE", router.Analyze(sql, router.Dialect{})
+	c.listening = c.listening || analysis.Effects&router.Listens != 0
+	switch {
+	case analysis.Effects&router.CopiesIn != 0:
+		c.copying = kind
+		return codec.AppendCopyResponse(out, codec.TypeCopyInResponse, codec.FormatText, nil)
+	case router.Scan(sql) == router.Begin:
+		c.status = codec.TxOpen
+	case router.Scan(sql) == router.Commit:
+		c.status = codec.TxIdle
+	case string(sql) == "CHECK" && (c.status != codec.TxIdle || c.inBatch || c.listening):
+		tag = "DIRTY"
+	}
+	return c.finish(codec.AppendCommandComplete(out, tag), kind)
+}
+
+func (c *standInConn) fail(kind codec.Type) []byte {
+	if c.skipping = true; c.status == codec.TxOpen {
+		c.status = codec.TxFailed
+	}
+	return c.finish(pgerr.Append(nil, pgerr.New(pgerr.InternalError, "as told", "")), kind)
+}
+
+func (c *standInConn) finish(out []byte, kind codec.Type) []byte {
+	if c.inBatch = lastAnswers[kind] != "Z"; c.inBatch {
+		return out
+	}
+	c.skipping = false
+	return codec.AppendReadyForQuery(out, c.status)
+}
