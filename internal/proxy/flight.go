@@ -12,13 +12,9 @@ import (
 	"github.com/pgshunt/pgshunt/internal/pgerr"
 )
 
-const (
-	// maxHeldReply is how much of a reply is held back in case it ends in an
-	// error that calls for another attempt.
-	maxHeldReply = 64 << 10
-	// writerBar keeps a read that turned out to write off guarded connections.
-	writerBar = time.Minute
-)
+// maxHeldReply is how much of a reply is held back in case it ends in an error
+// that calls for another attempt.
+const maxHeldReply = 64 << 10
 
 // flight is a server connection carrying reads: one client's, or a share's
 // written back to back. Replies come in the order sent, each ending in ready.
@@ -260,8 +256,8 @@ func (f *flight) worthRetrying(first *slot, sqlstate string) bool {
 	if first.shape == nil {
 		return false
 	}
-	if b.guarded && sqlstate == readOnlyTransaction {
-		first.shape.bar(clock.Now() + writerBar)
+	if sqlstate == readOnlyTransaction {
+		first.shape.safe = false // it is a write from now on, until the catalog changes
 	}
 	if s == nil || f.head.sent > 0 || sqlstate == pgerr.QueryCanceled {
 		return false
@@ -387,8 +383,8 @@ func (f *flight) abort() {
 }
 
 // crash handles the loss of the connection. Reads are safe to send again,
-// unless the client has had part of its reply, or the connection was its own:
-// then someone may have ended it on purpose.
+// unless the client has had part of its reply, or the connection was its own
+// and the server gave a reason: then someone may have ended it on purpose.
 func (f *flight) crash(cause *pgconn.PgError) {
 	waiting, b := slices.Clone(f.takePrepared()), f.backend
 	if b.pool.node.isReplica() {
@@ -396,7 +392,7 @@ func (f *flight) crash(cause *pgconn.PgError) {
 	}
 	for first := true; !f.slots.empty(); first = false {
 		s := f.slots.pop().client
-		own := first && (f.stalled || f.share == nil) && !b.pool.node.isReplica()
+		own := first && (f.stalled || f.share == nil) && !b.pool.node.isReplica() && cause.Code != pgerr.ConnectionFailure
 		switch {
 		case s == nil:
 		case first && (f.head.sent > 0 || own):
