@@ -84,6 +84,7 @@ func TestFailedCreationLeavesNothing(t *testing.T) {
 		{createSource + "FOR TABLES (loose)", "55000", `ALTER TABLE "public"."loose" REPLICA IDENTITY FULL`},
 		{createSource + "FOR TABLES (taken)", "42P07", `"public"."taken"`},
 		{createSource + "FOR TABLES (taken AS a, taken AS a)", "42P07", "twice"},
+		{createSource + "FOR TABLES (taken AS pg_catalog.a)", "42501", "reserved"},
 		{createSource + "FOR TABLES (x.t) CAST t.none AS text", "42703", `"none"`},
 		{createSource + "FOR TABLES (x.t) EXCLUDE COLUMNS (t.id)", "0A000", "part of the key"},
 		{createSource + "FOR TABLES (taken AS a, x.computed)", "42883", `"x"."computed"`}, // found only by creating it
@@ -153,6 +154,10 @@ func TestPrivileges(t *testing.T) {
 	alice.refuses("SET ROLE pgshunt_source; DELETE FROM t", "42809")
 	alice.refuses("SELECT * FROM pgshunt_source.connections", "42501")
 	bob.refuses("SELECT * FROM t", "42501")
+	r.target.run("CREATE SCHEMA private")
+	alice.run(`INSERT INTO pgshunt_source.tables (source_id, schema_name, table_name, state, reason, upstream, rules)
+		SELECT source_id, 'private', 't', 'adding', '', upstream, rules FROM pgshunt_source.tables`)
+	alice.awaitMention("SHOW SUBSOURCES ON s", "permission denied for schema private")
 	r.drop()
 
 	r.sources = "role: {name: postgres, password: " + pgtest.Password + "}"

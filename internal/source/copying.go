@@ -99,7 +99,9 @@ func (s *session) planCopies(records []store.Table, published table.Publication)
 		t.Rebase(now.Upstream)
 		var shapes []table.Shape
 		err := s.withControl(func(ctx context.Context, control store.Store) (err error) {
-			if shapes, err = plan(ctx, control.Conn, t); err == nil && t.Shape == nil {
+			// The applying role can edit the record, so that alone opens no schema to it.
+			adopted := t.Shape == nil && t.Name.Schema == now.Schema && s.source.Adopts(now.Schema)
+			if shapes, err = plan(ctx, control.Conn, t); err == nil && adopted {
 				_, err = s.openSchema(ctx, control, t.Name.Schema)
 			}
 			return table.Blame(t.ID, err)

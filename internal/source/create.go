@@ -76,17 +76,17 @@ func (x *execution) checkRoom(ctx context.Context, more int) error {
 }
 
 // describe checks an upstream, and reads its publication.
-func describe(ctx context.Context, r remote, source store.Source) (table.Publication, error) {
+func describe(ctx context.Context, r remote, source store.Source) (none table.Publication, _ error) {
 	conn, err := r.connect(ctx)
 	if err != nil {
-		return nil, err
+		return none, err
 	}
 	defer hangUp(conn)
 	if err := checkServer(ctx, conn, source); err != nil {
-		return nil, err
+		return none, err
 	}
 	if err := table.CheckPublication(ctx, conn, source.Publication); err != nil {
-		return nil, err
+		return none, err
 	}
 	return table.Describe(ctx, conn, source.Publication)
 }
@@ -119,7 +119,7 @@ func (x *execution) planTables(ctx context.Context, r remote, source store.Sourc
 			return nil, err
 		}
 	}
-	tables, err := choose(published, selection, schema)
+	tables, err := choose(published.Tables, selection, schema)
 	if err != nil {
 		return nil, err
 	}

@@ -18,7 +18,7 @@ import (
 
 // choose returns a record, with no shape yet, for each selected table. schema
 // is for new names that are given without one.
-func choose(published table.Publication, selection command.Selection, schema string) ([]store.Table, error) {
+func choose(published []table.Published, selection command.Selection, schema string) ([]store.Table, error) {
 	var chosen []store.Table
 	for _, t := range published {
 		if selection.All || slices.Contains(selection.Schemas, t.Schema) {

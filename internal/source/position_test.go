@@ -96,7 +96,7 @@ func TestSlotMovedByAnotherReaderFailsTheSource(t *testing.T) {
 	r.up.run("INSERT INTO t VALUES (1)")
 	r.up.await("SELECT count(pg_replication_slot_advance(slot_name, pg_current_wal_lsn())) FROM pg_replication_slots WHERE database = current_database()", "1")
 	r.start()
-	r.client.awaitMention("SHOW SOURCES", "something else read it")
+	r.client.awaitMention("SHOW SOURCES", "something else moved")
 	r.drop()
 }
 

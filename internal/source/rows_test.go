@@ -46,6 +46,9 @@ var rowCases = []struct {
 	{"only_key", "a int, b int[], PRIMARY KEY (a, b)", "INSERT INTO @ VALUES (1, '{1,2}'), (1, '{{3},{4}}')", []string{
 		"UPDATE @ SET a = a", "DELETE FROM @ WHERE b = '{1,2}'",
 	}},
+	{"two_part_key", "a text, n int, b int, big text, PRIMARY KEY (b, a)", "INSERT INTO @ SELECT i % 3, 0, i / 3, " + large + " FROM generate_series(1, 9) i", []string{
+		"UPDATE @ SET n = b WHERE a <> '0'; DELETE FROM @ WHERE a = '1' AND b > 0",
+	}},
 	{"generated", "id int GENERATED ALWAYS AS IDENTITY PRIMARY KEY, twice int GENERATED ALWAYS AS (n * 2) STORED, n int", "INSERT INTO @ (n) VALUES (1)", []string{
 		"INSERT INTO @ (n) SELECT generate_series(1, 30)", "UPDATE @ SET n = n + 1",
 	}},

@@ -6,6 +6,8 @@ import (
 	"crypto/rand"
 	"fmt"
 	"maps"
+	"slices"
+	"strings"
 
 	"github.com/jackc/pgx/v5"
 
@@ -157,6 +159,10 @@ func (t target) share(ctx context.Context, admin store.Store, user string) error
 // openSchema lets the applying role create tables in a schema, which it makes if
 // need be. It returns the statements that would undo that.
 func (t target) openSchema(ctx context.Context, admin store.Store, name string) (undo []string, err error) {
+	// Whoever can create in these can have a superuser run their code.
+	if strings.HasPrefix(name, "pg_") || slices.Contains([]string{"information_schema", "pgshunt_source", "pgshunt_capture", "pgshunt_staging"}, name) {
+		return nil, pgerr.New(pgerr.InsufficientPrivilege, fmt.Sprintf("schema %s is reserved", router.QuoteIdent(name)), "Choose another with AS.")
+	}
 	var exists, use, create bool
 	err = admin.QueryRow(ctx, `SELECT count(*) > 0, count(*) FILTER (WHERE has_schema_privilege($2, oid, 'USAGE')) > 0,
 		count(*) FILTER (WHERE has_schema_privilege($2, oid, 'CREATE')) > 0 FROM pg_namespace WHERE nspname = $1`, name, t.role()).Scan(&exists, &use, &create)

@@ -108,7 +108,7 @@ func reconcile(was, now table.Upstream, published bool) func(*store.Table) {
 }
 
 func (w *watcher) adopt(published table.Publication, known map[uint32]bool) (adopted bool, err error) {
-	for _, t := range published {
+	for _, t := range published.Tables {
 		if known[t.OID] || !w.source.Adopts(t.Schema) {
 			continue
 		}

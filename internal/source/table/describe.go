@@ -22,28 +22,37 @@ type Published struct {
 	Rows int64 `json:"rows"`
 }
 
-// Publication is the tables that a publication carries, by name.
-type Publication []Published
+// Publication is the tables that a publication carries.
+type Publication struct {
+	// Tables is in order of name.
+	Tables []Published
+	byOID  map[uint32]int
+	byName map[Name]int
+}
 
 // Find returns the table that old describes: the one of the same OID, or else
 // the one that has taken its name.
-func (p Publication) Find(old Upstream) (found Published, ok bool) {
-	for _, t := range p {
-		if t.OID == old.OID {
-			return t, true
-		}
-		if t.Table == old.Table && t.Schema == old.Schema {
-			found, ok = t, true
-		}
+func (p Publication) Find(old Upstream) (Published, bool) {
+	i, ok := p.byOID[old.OID]
+	if !ok {
+		i, ok = p.byName[old.Name()]
 	}
-	return found, ok
+	if !ok {
+		return Published{}, false
+	}
+	return p.Tables[i], true
 }
 
-// Describe reads a publication's tables, or only those with the given OIDs. The
-// connection's search_path must be empty, so that names come with their schemas.
-func Describe(ctx context.Context, conn *pgx.Conn, publication string, only ...uint32) (Publication, error) {
-	rows, _ := conn.Query(ctx, describeSQL, publication, only)
-	return pgx.CollectRows(rows, pgx.RowTo[Published])
+// Describe reads a publication. The connection's search_path must be empty, so
+// that names come with their schemas.
+func Describe(ctx context.Context, conn *pgx.Conn, publication string) (Publication, error) {
+	rows, _ := conn.Query(ctx, describeSQL, publication)
+	tables, err := pgx.CollectRows(rows, pgx.RowTo[Published])
+	p := Publication{Tables: tables, byOID: map[uint32]int{}, byName: map[Name]int{}}
+	for i, t := range tables {
+		p.byOID[t.OID], p.byName[t.Name()] = i, i
+	}
+	return p, err
 }
 
 // CheckPublication fails unless the publication exists and carries every kind

@@ -1,4 +1,4 @@
--- The tables of publication $1, or those of them in $2, one JSON object each.
+-- The tables of publication $1, one JSON object each.
 --
 -- This works out membership itself because pg_publication_tables locks every
 -- table, and so waits for as long as any one of them is being rewritten.
@@ -74,7 +74,6 @@ CROSS JOIN LATERAL (
 ) AS lineage
 LEFT JOIN pg_publication_rel own ON own.prpubid = p.oid AND own.prrelid = c.oid AND NOT lineage.through_schema
 WHERE p.pubname = $1
-  AND ($2::oid[] IS NULL OR c.oid = ANY ($2))
   AND c.relkind IN ('r', 'p') AND c.relpersistence = 'p'
   AND c.oid >= 16384 -- not built in
   AND n.nspname NOT IN ('pgshunt_capture', 'pgshunt_source', 'pgshunt_staging')
