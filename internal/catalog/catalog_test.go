@@ -297,3 +297,22 @@ func BenchmarkLoad(b *testing.B) {
 		})
 	}
 }
+
+func TestOnlyReadsThatReachNoUserFunctionAreInert(t *testing.T) {
+	t.Parallel()
+	db, connect := database(t)
+	pgtest.Shared(t).MustExec(t, db, schema, `CREATE TABLE guarded (n int);
+		CREATE POLICY reads ON guarded USING (twice(n) > 0); ALTER TABLE guarded ENABLE ROW LEVEL SECURITY`)
+	s := await(t, open(t, connect, time.Hour), loaded)
+	for sql, want := range map[string]bool{
+		"SELECT lower(system), now() FROM plain WHERE id = 1": true,
+		"TABLE tenants":   true,
+		"SELECT twice(1)": false,
+		"TABLE calm":      false,
+		"TABLE guarded":   false,
+	} {
+		if got := s.Inert(router.Analyze([]byte(sql), router.Dialect{}).Names); got != want || !safe(s, sql) {
+			t.Errorf("%s: inert is %t, and safe %t", sql, got, safe(s, sql))
+		}
+	}
+}
