@@ -28,25 +28,21 @@ var avroScalars = map[typeKind]string{
 
 // An avroWriter writes a schema as JSON. Avro's names need no escaping.
 type avroWriter struct {
-	strings.Builder
+	textBuilder
 	// scale is that of a NUMERIC that states none.
 	scale int
 	err   *Error
 }
 
+var underscores = strings.NewReplacer("-", "_", ".", "_")
+
 // avroNamespace returns the namespace of a topic's schemas.
 func avroNamespace(topic string) string {
-	namespace := strings.NewReplacer("-", "_", ".", "_").Replace(topic)
+	namespace := underscores.Replace(topic)
 	if !isSimpleName(namespace) {
 		return "_" + namespace
 	}
 	return namespace
-}
-
-func (w *avroWriter) write(parts ...string) {
-	for _, part := range parts {
-		w.WriteString(part)
-	}
 }
 
 // take returns what has been written, and starts afresh.
@@ -56,6 +52,7 @@ func (w *avroWriter) take() string {
 }
 
 func (w *avroWriter) record(namespace, name string, fields []field) {
+	w.Grow(typicalAvroField * len(fields))
 	w.write(`{"type":"record","name":"`, name, `","namespace":"`, namespace, `","fields":[`)
 	for i, f := range fields {
 		if i > 0 {
@@ -71,7 +68,7 @@ func (w *avroWriter) field(namespace string, f field) {
 		w.err = errorAt(f.position, invalidName, "%q cannot be the name of an Avro field", string(f.name)).
 			withHint("Use ASCII letters, digits and underscores, and do not start with a digit.")
 	}
-	if _, isScalar := avroScalars[f.dataType.kind]; !isScalar {
+	if f.dataType.find(func(t *dataType) bool { return t.kind == kindStruct || t.kind == kindInterval }) != nil {
 		// Records and fixed types need names of their own, and a path is unique.
 		namespace += "." + string(f.name)
 	}

@@ -40,7 +40,8 @@ var clauseWords = []string{
 }
 
 func (c *cursor) tableDef() tableDef {
-	var t tableDef
+	const leastTokens = 3 // a name, a type and a comma
+	t := tableDef{columns: make([]columnDef, 0, min(int(c.peek().encloses)/leastTokens, maxColumns))}
 	c.list(func() {
 		start := c.pos
 		if c.accept("constraint") {
@@ -149,14 +150,14 @@ func (c *cursor) skipExpression() {
 
 // A column is a checked definition, with a type that Avro may be able to hold.
 type column struct {
-	columnDef
+	*columnDef
 	dataType *dataType // nil for a generated column
 	position int
 }
 
 // checkColumn reads a definition's type, and refuses any clause that is not
 // NULL, NOT NULL, PRIMARY KEY or one of those allowed.
-func (c *cursor) checkColumn(d columnDef, allowed ...string) column {
+func (c *cursor) checkColumn(d *columnDef, allowed ...string) column {
 	col := column{columnDef: d, position: c.token(d.whole.from).Start + 1}
 	if c.token(d.typ.from).Is("key") {
 		c.fail(unexpected(c.token(d.whole.from)).withHint("Did you mean PRIMARY KEY?"))
@@ -194,7 +195,7 @@ func (c *cursor) refuseClause(at int) {
 		c.fail(errorAt(t.Start+1, featureNotSupported, "GENERATED is not supported here").
 			withHint("In a RisingWave table, write the column as: name type AS expression."))
 	case isAny(t, clauseWords...) || isAny(t, "foreign", "like", "exclude", "watermark", "deferrable", "include", "*"):
-		c.fail(errorAt(t.Start+1, featureNotSupported, "%s cannot be carried over to a topic", strings.ToUpper(string(t.Text))).
+		c.fail(errorAt(t.Start+1, featureNotSupported, "%s cannot be carried over to a topic", strings.ToUpper(t.Text)).
 			withHint("Remove the clause."))
 	case c.token(at + 1).Is("key"):
 		c.fail(unexpected(t).withHint("Did you mean PRIMARY KEY?"))
@@ -207,7 +208,8 @@ func (c *cursor) refuseClause(at int) {
 func (c *cursor) checkTable(t tableDef, allowed ...string) []column {
 	columns := make([]column, len(t.columns))
 	seen := make(map[ident]bool, len(t.columns))
-	for i, d := range t.columns {
+	for i := range t.columns {
+		d := &t.columns[i]
 		columns[i] = c.checkColumn(d, allowed...)
 		if seen[d.name] {
 			c.fail(errorAt(columns[i].position, duplicateColumn, "column %q specified more than once", string(d.name)))

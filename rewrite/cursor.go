@@ -1,8 +1,6 @@
 package rewrite
 
 import (
-	"bytes"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -13,7 +11,7 @@ import (
 // end from then on, so a caller checks once, after reading everything.
 type cursor struct {
 	sql    string
-	tokens []router.Token
+	tokens []token
 	pos    int
 	err    *Error
 	// foldsUnicode is true for RisingWave, which lowers the case of every
@@ -24,50 +22,12 @@ type cursor struct {
 // newCursor reads one statement. It fails on an open quote or on brackets that
 // do not pair up, so that any group it later skips is whole.
 func newCursor(sql string, d router.Dialect) cursor {
-	c := cursor{sql: sql, tokens: make([]router.Token, 0, min(len(sql)/4, 1024))}
-	var open []byte
-	var bad *Error
-	for t := range router.Tokens([]byte(sql), d) {
-		switch {
-		case t.Kind == router.Unterminated || t.Kind == router.Unreadable:
-			bad = errorAt(t.Start+1, syntaxError, "unterminated quoted string or comment")
-		case t.Kind == router.Operator && len(bytes.Trim(t.Text, ">")) == 0:
-			// STRUCT<a STRUCT<b INT>> ends in one token that closes two types.
-			for ; len(t.Text) > 1; t.Text, t.Start = t.Text[1:], t.Start+1 {
-				c.tokens = append(c.tokens, router.Token{Kind: t.Kind, Text: t.Text[:1], Start: t.Start, End: t.Start + 1})
-			}
-		case t.Kind != router.Punct:
-		case t.Is(";") && len(c.tokens) == 0:
-			continue
-		case t.Is("("):
-			open = append(open, ')')
-		case t.Is("["):
-			open = append(open, ']')
-		case t.Is(")") || t.Is("]"):
-			var paired bool
-			if open, paired = bytes.CutSuffix(open, t.Text); !paired && bad == nil {
-				bad = unexpected(t)
-			}
-		}
-		c.tokens = append(c.tokens, t)
-	}
-	for len(c.tokens) > 0 && c.tokens[len(c.tokens)-1].Is(";") {
-		c.tokens = c.tokens[:len(c.tokens)-1]
-	}
-	if bad == nil && len(open) > 0 {
-		bad = unexpected(c.token(len(c.tokens)))
-	}
-	if bad != nil {
-		c.fail(bad)
+	c := cursor{sql: sql}
+	var err *Error
+	if c.tokens, err = tokenize(sql, d); err != nil {
+		c.fail(err)
 	}
 	return c
-}
-
-func unexpected(t router.Token) *Error {
-	if t.Kind == 0 {
-		return errorAt(t.Start+1, syntaxError, "syntax error at end of input")
-	}
-	return errorAt(t.Start+1, syntaxError, `syntax error at or near "%s"`, t.Text)
 }
 
 func (c *cursor) fail(err *Error) {
@@ -83,23 +43,20 @@ func (c *cursor) expected(what string) {
 }
 
 // token returns the token at an index. Past the end it has no kind.
-func (c *cursor) token(i int) router.Token {
-	switch {
-	case i < len(c.tokens):
-		return c.tokens[i]
-	case len(c.tokens) == 0:
-		return router.Token{}
+func (c *cursor) token(i int) *token {
+	if i < len(c.tokens) {
+		return &c.tokens[i]
 	}
-	return router.Token{Start: c.tokens[len(c.tokens)-1].End}
+	return endOf(c.tokens)
 }
 
-func (c *cursor) peek() router.Token { return c.token(c.pos) }
-func (c *cursor) done() bool         { return c.pos >= len(c.tokens) }
+func (c *cursor) peek() *token { return c.token(c.pos) }
+func (c *cursor) done() bool   { return c.pos >= len(c.tokens) }
 
 // position is that of the next token, for an [Error].
 func (c *cursor) position() int { return c.peek().Start + 1 }
 
-func (c *cursor) next() router.Token {
+func (c *cursor) next() *token {
 	t := c.peek()
 	c.pos = min(c.pos+1, len(c.tokens))
 	return t
@@ -117,8 +74,6 @@ func (c *cursor) at(words ...string) bool {
 
 // atAny reports whether one of the words comes next.
 func (c *cursor) atAny(words ...string) bool { return isAny(c.peek(), words...) }
-
-func isAny(t router.Token, words ...string) bool { return slices.ContainsFunc(words, t.Is) }
 
 func (c *cursor) accept(words ...string) bool {
 	if !c.at(words...) {
@@ -144,26 +99,16 @@ func (c *cursor) expectEnd() {
 
 // skip passes one token, or a whole group if the token opens one.
 func (c *cursor) skip() {
-	switch {
-	case c.atAny("(", "["):
-		c.skipGroup([]string{"(", "["}, []string{")", "]"})
-	case c.at("struct", "<") && c.token(c.pos+3).Kind == router.Word:
-		c.pos++
-		c.skipGroup([]string{"<"}, []string{">"})
-	default:
-		c.next()
+	if !c.at("struct", "<") || c.token(c.pos+3).Kind != router.Word {
+		c.pos = min(c.pos+1+int(c.peek().encloses), len(c.tokens))
+		return
 	}
-}
-
-func (c *cursor) skipGroup(openers, closers []string) {
-	for depth := 0; !c.done(); {
-		if t := c.next(); isAny(t, openers...) {
+	c.pos += 2
+	for depth := 1; depth > 0 && !c.done(); {
+		if t := c.next(); t.Is("<") {
 			depth++
-		} else if isAny(t, closers...) {
+		} else if t.Is(">") {
 			depth--
-		}
-		if depth == 0 {
-			return
 		}
 	}
 }
@@ -222,7 +167,7 @@ func (c *cursor) ident() ident {
 
 // label reads a name where even a reserved word is one, as after a dot.
 func (c *cursor) label() ident {
-	if !c.peek().IsIdent() {
+	if !c.peek().isIdent() {
 		c.expected("a name")
 	}
 	t := c.next()
@@ -249,7 +194,7 @@ func (c *cursor) name() objectName {
 }
 
 func (c *cursor) integer() int {
-	n, err := strconv.Atoi(string(c.peek().Text))
+	n, err := strconv.Atoi(c.peek().Text)
 	if err != nil {
 		c.expected("a whole number")
 	}
@@ -262,17 +207,17 @@ func (c *cursor) verbatim(from, to int) fragment {
 	if from >= to {
 		return ""
 	}
-	return fragment(c.sql[c.tokens[from].Start:c.tokens[to-1].End])
+	return fragment(c.sql[c.tokens[from].Start:c.tokens[to-1].end()])
 }
 
 // tidy is like verbatim, with one space for all white space and comments.
 func (c *cursor) tidy(from, to int) fragment {
 	var b strings.Builder
 	for i := from; i < to; i++ {
-		if i > from && c.tokens[i].Start > c.tokens[i-1].End {
+		if i > from && c.tokens[i].Start > c.tokens[i-1].end() {
 			b.WriteByte(' ')
 		}
-		b.Write(c.tokens[i].Text)
+		b.WriteString(c.tokens[i].Text)
 	}
 	return fragment(b.String())
 }

@@ -45,7 +45,7 @@ type ident string
 // String returns the identifier as SQL, in quotes if it needs them.
 func (id ident) String() string {
 	s := string(id)
-	if !isSimpleName(s) || strings.ToLower(s) != s || reservedWords[s] || awkwardWords[s] {
+	if !isSimpleName(s) || hasUpper(s) || reservedWords[s] || awkwardWords[s] {
 		return router.QuoteIdent(s)
 	}
 	return s
@@ -59,6 +59,15 @@ func isSimpleName(s string) bool {
 		}
 	}
 	return s != ""
+}
+
+func hasUpper(s string) bool {
+	for _, c := range []byte(s) {
+		if 'A' <= c && c <= 'Z' {
+			return true
+		}
+	}
+	return false
 }
 
 func isLetter(c byte) bool { return 'a' <= c|0x20 && c|0x20 <= 'z' }

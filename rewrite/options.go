@@ -46,7 +46,7 @@ func (c *cursor) options() options {
 			o.key = strings.Join(parts, ".")
 		}
 		o.key, o.text = strings.ToLower(o.key), string(c.tidy(start, c.pos))
-		if !slices.ContainsFunc(c.tokens[start:c.pos], func(t router.Token) bool { return t.Kind == router.QuotedIdent }) {
+		if !slices.ContainsFunc(c.tokens[start:c.pos], func(t token) bool { return t.Kind == router.QuotedIdent }) {
 			o.text = strings.ToLower(o.text)
 		}
 		if c.accept("=") {

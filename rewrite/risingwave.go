@@ -284,7 +284,7 @@ func (p *preset) createFunction() []Step {
 }
 
 func joinFragments(parts ...fragment) string {
-	var texts []string
+	texts := make([]string, 0, len(parts))
 	for _, part := range parts {
 		if part != "" {
 			texts = append(texts, string(part))

@@ -85,7 +85,7 @@ func (p *preset) createTable() []Step {
 	}
 	def.rawKey = p.chooseRawKey(&def, columns, &clauses)
 
-	lines := []string{joinFragments(fragment(p.head()+" ("+p.tableItems(table, columns, def.rawKey)+")"), clauses.behaviour)}
+	lines := []string{joinFragments(p.tableHead(table, columns, def.rawKey), clauses.behaviour)}
 	format := "PLAIN"
 	var notices []Notice
 	if def.rawKey {
@@ -118,46 +118,46 @@ func (p *preset) chooseRawKey(def *topicDef, columns []column, clauses *tableCla
 	return raw && possible
 }
 
-// tableItems returns the list in parentheses after the table's name.
-func (p *preset) tableItems(table tableDef, columns []column, rawKey bool) string {
-	items := make([]string, 0, len(columns)+2)
-	allPlain := true
-	for _, col := range columns {
-		if rawKey && col.name == table.key[0] {
-			continue
+// tableHead returns the statement up to the end of its list of columns.
+func (p *preset) tableHead(table tableDef, columns []column, rawKey bool) fragment {
+	var b textBuilder
+	b.Grow(typicalColumn * len(columns))
+	b.write(p.head(), " (")
+	included := func(col column) bool { return rawKey && col.name == table.key[0] }
+	hasClause := func(col column) bool { return !included(col) && (col.notNull || col.hasDefault || col.generated) }
+	if rawKey && !slices.ContainsFunc(columns, hasClause) {
+		b.item("*")
+	} else {
+		for _, col := range columns {
+			if !included(col) {
+				p.writeColumn(&b, col)
+			}
 		}
-		allPlain = allPlain && !col.notNull && !col.hasDefault && !col.generated
-		items = append(items, p.columnSQL(col))
-	}
-	if rawKey && allPlain {
-		items = append(items[:0], "*")
 	}
 	for _, watermark := range table.others {
-		items = append(items, string(p.tidy(watermark.from, watermark.to)))
+		b.item(string(p.tidy(watermark.from, watermark.to)))
 	}
-	if len(table.key) > 0 {
-		items = append(items, "PRIMARY KEY ("+table.key.String()+")")
-	}
-	return strings.Join(items, ", ")
+	b.key(table.key)
+	b.write(")")
+	return fragment(b.String())
 }
 
-// columnSQL returns a column's definition without its PRIMARY KEY.
-func (p *preset) columnSQL(col column) string {
-	sql := col.name.String()
+// writeColumn writes a column's definition without its PRIMARY KEY.
+func (p *preset) writeColumn(b *textBuilder, col column) {
+	b.item(col.name.String())
 	if col.dataType != nil {
-		sql += " " + col.dataType.String()
+		b.write(" ", col.dataType.String())
 	} else if typed := p.tidy(col.typ.from, col.typ.to); typed != "" {
-		sql += " " + string(typed)
+		b.write(" ", string(typed))
 	}
 	for _, clause := range col.clauses {
 		switch first := p.token(clause.from); {
 		case first.Is("not"):
-			sql += " NOT NULL"
+			b.write(" NOT NULL")
 		case isAny(first, "default", "as"):
-			sql += " " + strings.ToUpper(first.Value()) + " " + string(p.tidy(clause.from+1, clause.to))
+			b.write(" ", strings.ToUpper(first.Text), " ", string(p.tidy(clause.from+1, clause.to)))
 		}
 	}
-	return sql
 }
 
 // checkReadable refuses a type that a table could not read back from Avro.
@@ -217,7 +217,7 @@ func (p *preset) alterTopic(progress Progress, d columnDef) (Step, error) {
 		return Step{}, err
 	}
 	p = p.fork()
-	col := p.checkColumn(d, "default")
+	col := p.checkColumn(&d, "default")
 	p.checkReadable(col)
 	step := p.topics.addColumn(&p.cursor, topic, p.topics.reference(topic, p.names[0], p.req), col, true)
 	if p.err != nil {

@@ -73,7 +73,7 @@ func queryWords(view *statement) []string {
 	var words []string
 	for _, t := range slices.Concat(view.tokens[view.bodyAt:from], view.tokens[to:]) {
 		switch {
-		case isAny(t, "as", "inner", "outer"):
+		case isAny(&t, "as", "inner", "outer"):
 		case t.Is("!="):
 			words = append(words, "<>")
 		case t.Kind == router.String:

@@ -72,8 +72,9 @@ func (e *RuleError) Unwrap() error { return e.Err }
 
 type rule struct {
 	Rule
-	origin string
-	steps  []ruleStep
+	origin   string
+	patterns []namePattern
+	steps    []ruleStep
 }
 
 type ruleStep struct {
@@ -84,8 +85,11 @@ type ruleStep struct {
 func compileRule(config *Config, index int) (*rule, error) {
 	r := &rule{Rule: config.Rules[index]}
 	r.origin = "rewrite rule " + cmp.Or(r.Name, strconv.Itoa(index+1))
-	if err := r.check(); err != nil {
+	if err := r.compileConditions(); err != nil {
 		return nil, &RuleError{Rule: index, Step: -1, Err: err}
+	}
+	if len(r.Steps) == 0 {
+		return nil, &RuleError{Rule: index, Step: -1, Err: errors.New("expected at least one step")}
 	}
 	known := map[string][]string{
 		"Vars": slices.Sorted(maps.Keys(config.Vars)), "Secrets": slices.Sorted(maps.Keys(config.Secrets)), "Steps": nil,
@@ -106,19 +110,18 @@ func compileRule(config *Config, index int) (*rule, error) {
 	return r, nil
 }
 
-func (r *rule) check() error {
+func (r *rule) compileConditions() error {
 	for c := range router.Command(router.NumCommands) {
 		if r.Commands.Has(c) && !Rewritable(c) {
 			return fmt.Errorf("expected only DDL commands, not %s", c)
 		}
 	}
-	for _, pattern := range r.Names {
-		if _, err := path.Match(pattern, ""); err != nil {
-			return fmt.Errorf("name %q: %w", pattern, err)
+	for _, text := range r.Names {
+		pattern, err := compilePattern(text)
+		if err != nil {
+			return fmt.Errorf("name %q: %w", text, err)
 		}
-	}
-	if len(r.Steps) == 0 {
-		return errors.New("expected at least one step")
+		r.patterns = append(r.patterns, pattern)
 	}
 	return nil
 }
@@ -146,24 +149,47 @@ func (r *rule) covers(command router.Command, req Request) bool {
 }
 
 func (r *rule) matchesName(s *statement) bool {
-	for _, pattern := range r.Names {
-		for _, name := range s.names {
-			text := string(name.object)
-			if strings.Contains(pattern, ".") {
-				text = cmp.Or(string(name.schema), "public") + "." + text
-			}
-			// To path.Match a slash is special, but in a name it is not.
-			if ok, _ := path.Match(strings.ReplaceAll(pattern, "/", "\x00"), strings.ReplaceAll(text, "/", "\x00")); ok {
-				return true
-			}
+	for _, pattern := range r.patterns {
+		if slices.ContainsFunc(s.names, pattern.matches) {
+			return true
 		}
 	}
-	return len(r.Names) == 0
+	return len(r.patterns) == 0
+}
+
+type namePattern struct {
+	// prefix is the glob up to its first wildcard, which rules out most names.
+	glob, prefix string
+	qualified    bool
+}
+
+func compilePattern(text string) (namePattern, error) {
+	p := namePattern{glob: hideSlashes(text), prefix: text, qualified: strings.Contains(text, ".")}
+	if i := strings.IndexAny(text, `*?[\`); i >= 0 {
+		p.prefix = text[:i]
+	}
+	_, err := path.Match(p.glob, "")
+	return p, err
+}
+
+// hideSlashes is for path.Match, to which a slash is special.
+func hideSlashes(text string) string { return strings.ReplaceAll(text, "/", "\x00") }
+
+func (p namePattern) matches(name objectName) bool {
+	text := string(name.object)
+	if p.qualified {
+		text = cmp.Or(string(name.schema), "public") + "." + text
+	}
+	if !strings.HasPrefix(text, p.prefix) {
+		return false
+	}
+	ok, _ := path.Match(p.glob, hideSlashes(text)) // the glob has been checked
+	return ok
 }
 
 func (r *rule) plan(rewriter *Rewriter, s *statement, req Request) (*Plan, error) {
 	if s.command == router.CreateTable {
-		if i := slices.IndexFunc(s.tokens, func(t router.Token) bool { return t.Kind == router.Param }); i >= 0 {
+		if i := slices.IndexFunc(s.tokens, func(t token) bool { return t.Kind == router.Param }); i >= 0 {
 			return nil, errorAt(s.tokens[i].Start+1, featureNotSupported, "a statement that %s matches cannot have parameters", r.origin).
 				withHint("Write the value into the statement.")
 		}

@@ -160,7 +160,7 @@ func (s *statement) standalone() bool {
 		return s.has("detach", "partition") && s.has("concurrently")
 	case router.Reindex:
 		return !s.has("index") && !s.has("table") ||
-			slices.ContainsFunc(s.tokens, func(t router.Token) bool { return t.Is("concurrently") })
+			slices.ContainsFunc(s.tokens, func(t token) bool { return t.Is("concurrently") })
 	case router.Cluster:
 		return len(s.tokens) == 1
 	}

@@ -247,28 +247,27 @@ func (d *topicDef) step(c *cursor) Step {
 
 // String returns the CREATE TOPIC command that has the same effect.
 func (d *topicDef) String() string {
-	items := make([]string, 0, len(d.fields)+1)
+	var b textBuilder
+	b.Grow(typicalColumn * len(d.fields))
+	b.write("CREATE TOPIC ", ifNotExists(d.ifNotExists), d.reference, " (")
 	for _, f := range d.fields {
-		text := f.String()
+		b.item(f.name.String(), " ", f.dataType.String())
 		if inKey := slices.Contains(d.key, f.name); f.notNull && !inKey {
-			text += " NOT NULL"
+			b.write(" NOT NULL")
 		} else if !f.notNull && inKey {
-			text += " NULL"
+			b.write(" NULL")
 		}
-		items = append(items, text)
 	}
-	if len(d.key) > 0 {
-		items = append(items, "PRIMARY KEY ("+d.key.String()+")")
-	}
-	sql := "CREATE TOPIC " + ifNotExists(d.ifNotExists) + d.reference + " (" + strings.Join(items, ", ") + ")"
+	b.key(d.key)
+	b.write(")")
 	stated := d.stated
 	if d.rawKey {
 		stated = append(options{setting("key_format", "raw")}, stated...)
 	}
 	if len(stated) > 0 {
-		sql += " WITH (" + stated.String() + ")"
+		b.write(" WITH (", stated.String(), ")")
 	}
-	return sql
+	return b.String()
 }
 
 func ifNotExists(conditional bool) string {
@@ -283,7 +282,7 @@ func (p *topicPlanner) parseAlter(c *cursor, req Request) Step {
 	c.expect("add")
 	c.accept("column")
 	conditional := c.accept("if", "not", "exists")
-	col := c.checkColumn(c.columnDef())
+	col := c.checkColumn(new(c.columnDef()))
 	if col.notNull || col.primaryKey {
 		c.fail(errorAt(col.position, featureNotSupported, "a column added to a topic cannot be NOT NULL or a key").
 			withHint("The records that are already in the topic have no value for it."))

@@ -3,8 +3,6 @@ package rewrite
 import (
 	"fmt"
 	"strings"
-
-	"github.com/pgshunt/pgshunt/router"
 )
 
 // maxTypeDepth bounds the recursion over arrays, maps and structs.
@@ -144,7 +142,7 @@ func (c *cursor) structFields(t *dataType, depth int) {
 }
 
 func (c *cursor) scalarType(t *dataType) {
-	if c.peek().Kind != router.Word && c.peek().Kind != router.QuotedIdent {
+	if !c.peek().isIdent() {
 		c.expected("a type")
 		return
 	}

@@ -109,10 +109,10 @@ func (c *client) wantNotice(text string) {
 	}
 }
 
-func (c *client) wantError(sql, code string, texts ...string) *pgconn.PgError {
+func (c *client) wantError(sql, code string, texts ...string) {
 	c.t.Helper()
 	_, err := c.try(sql)
-	return wantError(c.t, err, code, texts...)
+	wantError(c.t, err, code, texts...)
 }
 
 // start runs a statement in the background. The client is busy until the
@@ -141,13 +141,12 @@ func describe(err error) string {
 }
 
 // wantError checks the SQLSTATE, and that each text is in some field.
-func wantError(t *testing.T, err error, code string, texts ...string) *pgconn.PgError {
+func wantError(t *testing.T, err error, code string, texts ...string) {
 	t.Helper()
 	e, ok := errors.AsType[*pgconn.PgError](err)
 	if !ok || e.Code != code || slices.ContainsFunc(texts, func(text string) bool { return !strings.Contains(describe(e), text) }) {
 		t.Fatalf("got %s\nwant %s with %q", describe(err), code, texts)
 	}
-	return e
 }
 
 func wantLines(t *testing.T, what string, got []string, want ...string) {

@@ -14,6 +14,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/pgshunt/pgshunt/internal/kafka/kafkatest"
+	"github.com/pgshunt/pgshunt/internal/pgerr"
 	"github.com/pgshunt/pgshunt/internal/proxytest"
 	"github.com/pgshunt/pgshunt/internal/standin"
 )
@@ -311,8 +312,9 @@ func TestMistakeIsFoundBeforeAnythingRuns(t *testing.T) {
 		before := len(s.standIn.Received())
 		const sql = "/* é */ CREATE TABLE t (a INT, PRMARY KEY (a))"
 		for _, text := range []string{sql, "EXPLAIN REWRITE " + sql} {
-			e := s.wantError(text, "42601", "PRIMARY KEY")
-			if at := string([]rune(text)[e.Position-1:]); !strings.HasPrefix(at, "PRMARY") {
+			_, err := s.try(text)
+			wantError(t, err, "42601", "PRIMARY KEY")
+			if at := string([]rune(text)[pgerr.From(err, "").Position-1:]); !strings.HasPrefix(at, "PRMARY") {
 				t.Errorf("the position is at %q", at)
 			}
 		}

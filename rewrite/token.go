@@ -1,0 +1,102 @@
+package rewrite
+
+import (
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/pgshunt/pgshunt/router"
+)
+
+// A token is a [router.Token] with its value worked out and its bracket paired,
+// since planning looks at each one many times.
+type token struct {
+	Text, value string
+	Start       int
+	// encloses counts the tokens after an opening bracket, up to its partner.
+	encloses int32
+	Kind     router.Kind
+}
+
+func (t *token) end() int { return t.Start + len(t.Text) }
+
+// Value is as for [router.Token].
+func (t *token) Value() string { return t.value }
+
+// Is reports whether t is the given symbol, or keyword in lower case.
+func (t *token) Is(word string) bool { return t.value == word && !t.isQuoted() }
+
+func (t *token) isQuoted() bool { return t.Kind == router.String || t.Kind == router.QuotedIdent }
+func (t *token) isIdent() bool  { return t.Kind == router.Word || t.Kind == router.QuotedIdent }
+
+func isAny(t *token, words ...string) bool { return slices.Contains(words, t.value) && !t.isQuoted() }
+
+// endOf returns a token of no kind, just after the last one.
+func endOf(tokens []token) *token {
+	if len(tokens) == 0 {
+		return &token{}
+	}
+	return &token{Start: tokens[len(tokens)-1].end()}
+}
+
+func unexpected(t *token) *Error {
+	if t.Kind == 0 {
+		return errorAt(t.Start+1, syntaxError, "syntax error at end of input")
+	}
+	return errorAt(t.Start+1, syntaxError, `syntax error at or near "%s"`, t.Text)
+}
+
+// tokenize returns a statement's tokens, without the semicolons around it.
+func tokenize(sql string, d router.Dialect) ([]token, *Error) {
+	const bytesPerToken, maxGuess = 5, 1 << 13
+	tokens := make([]token, 0, min(len(sql)/bytesPerToken+4, maxGuess))
+	// In ASCII, which most statements are, one copy folds every word.
+	folded, isASCII := "", !strings.ContainsFunc(sql, func(r rune) bool { return r >= utf8.RuneSelf })
+	if isASCII {
+		folded = strings.ToLower(sql)
+	}
+	for lexed := range router.Tokens([]byte(sql), d) {
+		text := sql[lexed.Start:lexed.End]
+		t := token{Text: text, value: text, Start: lexed.Start, Kind: lexed.Kind}
+		switch {
+		case t.Kind == router.Unterminated || t.Kind == router.Unreadable:
+			return tokens, errorAt(t.Start+1, syntaxError, "unterminated quoted string or comment")
+		case t.Kind == router.Word && isASCII:
+			t.value = folded[lexed.Start:lexed.End]
+		case t.Kind == router.Word || t.isQuoted():
+			t.value = lexed.Value()
+		case t.Kind == router.Operator && strings.Trim(text, ">") == "":
+			// STRUCT<a STRUCT<b INT>> ends in one token that closes two types.
+			for t.Text, t.value = ">", ">"; t.end() < lexed.End; t.Start++ {
+				tokens = append(tokens, t)
+			}
+		case text == ";" && len(tokens) == 0:
+			continue
+		}
+		tokens = append(tokens, t)
+	}
+	for len(tokens) > 0 && tokens[len(tokens)-1].Is(";") {
+		tokens = tokens[:len(tokens)-1]
+	}
+	return tokens, pairBrackets(tokens)
+}
+
+func pairBrackets(tokens []token) *Error {
+	var open []int
+	for i := range tokens {
+		switch t := &tokens[i]; t.Text {
+		case "(", "[":
+			open = append(open, i)
+		case ")", "]":
+			last := len(open) - 1
+			if last < 0 || tokens[open[last]].Is("(") != t.Is(")") {
+				return unexpected(t)
+			}
+			tokens[open[last]].encloses, open = int32(i-open[last]), open[:last]
+		}
+	}
+	if len(open) > 0 {
+		return unexpected(endOf(tokens))
+	}
+	return nil
+}
