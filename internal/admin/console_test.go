@@ -273,7 +273,9 @@ func TestPauseSparesOtherDatabasesAndIsUndoneByCancel(t *testing.T) {
 		return r.Snapshot().Clients == 4 && r.find(t, "CLIENTS", map[string]string{"database": "postgres"}) == nil
 	})
 	giveUp()
-	<-impatient
+	if <-impatient == nil {
+		t.Fatal("a login got in during the pause")
+	}
 	proxytest.Eventually(t, "its place is free", func() bool { return r.Snapshot().Clients == 3 })
 
 	expect(t, "", pauser.PgConn().CancelRequest(t.Context()))

@@ -109,7 +109,7 @@ func (s *Set) lend(conn net.Conn) error {
 		if err != nil {
 			return err
 		}
-		defer unix.Close(fd) //nolint:errcheck // the listener keeps the socket open
+		defer unix.Close(fd)
 		fds = append(fds, fd)
 	}
 	names := make([][2]string, len(s.addresses))

@@ -73,6 +73,7 @@ func (f *primaryFollower) changed(state health.State) {
 // abandon closes the connections to a former primary. If it is frozen or cut
 // off they would never end, and would keep their places in the pools.
 func (f *primaryFollower) abandon(address string) {
+	f.proxy.disconnectLookups(f.server)
 	for _, w := range f.proxy.workers {
 		w.loop.Post(loop.Func(func() {
 			for b := range w.backends {
@@ -82,6 +83,10 @@ func (f *primaryFollower) abandon(address string) {
 			}
 		}))
 	}
+}
+
+func (p *Proxy) disconnectLookups(s *server) {
+	p.background.Go(func() { p.current.Load().gate.Disconnect(s.primary.upstream) })
 }
 
 // followDNS moves pools off the addresses that their host names have lost,
@@ -128,6 +133,7 @@ func (p *Proxy) checkAddresses(n *node) {
 	defer p.mu.Unlock()
 	if address := n.monitored.Load(); address != nil && !slices.Contains(addresses, *address) {
 		n.monitored.Store(new(addresses[0]))
+		p.disconnectLookups(n.server)
 		n.server.unwatch(p)
 		n.server.watch(p)
 	}

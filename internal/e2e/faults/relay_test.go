@@ -1,6 +1,7 @@
 package faults
 
 import (
+	"bytes"
 	"fmt"
 	"io"
 	"net"
@@ -9,10 +10,11 @@ import (
 )
 
 // relay is a stand-in for a load balancer or a NAT.
-type relay struct{ epoch atomic.Int32 }
-
-// forget makes each open connection fail when its client next sends.
-func (r *relay) forget() { r.epoch.Add(1) }
+type relay struct {
+	// armed makes it drop the next connection that sends the word "doomed", as
+	// if it had forgotten that connection long ago.
+	armed atomic.Bool
+}
 
 // forward relays an address to another, after sending it any preamble.
 func forward(t *testing.T, from, to, preamble string) *relay {
@@ -31,7 +33,6 @@ func forward(t *testing.T, from, to, preamble string) *relay {
 
 func (r *relay) serve(client net.Conn, to, preamble string) {
 	defer client.Close()
-	epoch := r.epoch.Load()
 	server, err := net.Dial("tcp", to)
 	if err != nil {
 		return
@@ -43,7 +44,10 @@ func (r *relay) serve(client net.Conn, to, preamble string) {
 		client.Close()
 	}()
 	buffer := make([]byte, 4096)
-	for n, err := client.Read(buffer); err == nil && epoch == r.epoch.Load(); n, err = client.Read(buffer) {
+	for n, err := client.Read(buffer); err == nil; n, err = client.Read(buffer) {
+		if bytes.Contains(buffer[:n], []byte("doomed")) && r.armed.Swap(false) {
+			return
+		}
 		_, _ = server.Write(buffer[:n]) // the other direction notices a failure
 	}
 }

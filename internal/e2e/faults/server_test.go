@@ -101,9 +101,8 @@ func TestConnectionsThatDieSilently(t *testing.T) {
 	p := proxytest.Start(t, serverConfig(urlAt(addr, ""))+"pool: {mode: transaction, size: 1, share_reads: false}")
 	onDeadConnection := func(statement string) error {
 		conn := pgtest.Connect(t, p.URL(database))
-		check(t, run(t, conn, "SELECT 1"))
-		nat.forget()
-		return run(t, conn, statement)
+		nat.armed.Store(true)
+		return run(t, conn, statement+" -- doomed")
 	}
 	// Until the catalog has loaded, no statement is known to be a read.
 	proxytest.Eventually(t, "a read is run again", func() bool { return onDeadConnection("SELECT * FROM t") == nil })
