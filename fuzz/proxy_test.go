@@ -177,6 +177,7 @@ type standIn struct {
 }
 
 func startStandIn(f *testing.F) *standIn {
+	f.Helper()
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		f.Fatal(err)

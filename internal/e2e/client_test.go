@@ -67,8 +67,8 @@ func run(name string, params ...string) []byte {
 }
 
 // extended is one statement in the extended protocol, without its Sync.
-func extended(sql string, params ...string) []byte {
-	return slices.Concat(parse("", sql), run("", params...))
+func extended(sql string) []byte {
+	return slices.Concat(parse("", sql), run(""))
 }
 
 // client sends any messages in any order, and reads replies as lines of text
@@ -102,6 +102,7 @@ func dial(tb testing.TB, url string, params ...string) *client {
 }
 
 func tryDial(tb testing.TB, url string, params ...string) (*client, error) {
+	tb.Helper()
 	cfg, err := pgconn.ParseConfig(url)
 	if err != nil {
 		return nil, err
@@ -128,6 +129,7 @@ func tryDial(tb testing.TB, url string, params ...string) (*client, error) {
 }
 
 func newClient(tb testing.TB, conn net.Conn) *client {
+	tb.Helper()
 	tb.Cleanup(func() { conn.Close() })
 	return &client{tb: tb, conn: conn, reader: wire.Reader{From: conn}, status: codec.TxIdle}
 }

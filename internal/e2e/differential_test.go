@@ -185,7 +185,9 @@ func (s *session) replay(t *testing.T, url string) {
 // alike allows for the two ways in which a statement that has to be prepared
 // again fails sooner than one that the server has kept.
 func alike(got, direct string) bool {
-	lines := func(replies string) []string { return strings.Split(describedInVain.ReplaceAllString(replies, "$2"), "; ") }
+	lines := func(replies string) []string {
+		return strings.Split(describedInVain.ReplaceAllString(replies, "$2"), "; ")
+	}
 	return slices.EqualFunc(lines(got), lines(direct), func(got, direct string) bool {
 		return got == direct || (strings.HasPrefix(got, "E 25P02") && strings.HasPrefix(direct, "E 08P01 bind message"))
 	})
@@ -215,7 +217,10 @@ func (s *session) story(last int) string {
 	framer := codec.NewFrontendFramer(codec.MaxBody)
 	for _, st := range s.steps[:last+1] {
 		var sent []string
-		for m := range framer.Messages(&st.messages) {
+		for m, err := range framer.Messages(&st.messages) {
+			if err != nil {
+				return err.Error()
+			}
 			sent = append(sent, strings.TrimSpace(fmt.Sprintf("%c %s", m.Type(), abridge(m.Body()))))
 		}
 		lines = append(lines, "sent "+strings.Join(sent, " | "), "want "+st.replies)

@@ -49,6 +49,17 @@ func TestADeferredBeginLeavesNoTrace(t *testing.T) {
 	})
 }
 
+func TestAReadBehindLocalAnswersIsSentAsItself(t *testing.T) {
+	p := startProxy(t, poolOfOne)
+	db := newRandomDatabase(t)
+	warmUp(t, p, db)
+	c := dial(t, p.URL(db))
+	for range 20 {
+		c.exec("SELECT n FROM fixed WHERE n = 1")
+		want(t, c.do(closeStatement(""), syncMessage, query("SELECT n FROM fixed WHERE n = 2")), "3; Z I; T n:23/0; D 2; C SELECT 1; Z I")
+	}
+}
+
 func TestALongPipelineFlowsBothWays(t *testing.T) {
 	sameAsDirect(t, func(w *world) {
 		const statements = 2000 // 16 MB each way, more than the sockets hold

@@ -80,8 +80,9 @@ func (w *world) want(got string, parts ...string) {
 
 func want(tb testing.TB, got string, parts ...string) {
 	tb.Helper()
-	rest, found := got, true
+	rest := got
 	for _, part := range parts {
+		var found bool
 		if _, rest, found = strings.Cut(rest, part); !found {
 			tb.Fatalf("got  %.2000s\nwant %q", got, parts)
 		}

@@ -108,6 +108,10 @@ func (s *session) startRead(r read) bool {
 	if r.form == notARead || s.active != nil || s.begin != nil || len(s.portals) > 0 || s.read.fallback == ordinary || s.pinned() {
 		return false
 	}
+	// Messages that the proxy has just answered itself are still ahead of it in the ring.
+	if len(s.conn.Unread()) != int(r.size) {
+		return false
+	}
 	t := s.profile.routes[r.shape.command]
 	if t == nil || !r.shape.plainRead(t) {
 		return false
