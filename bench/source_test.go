@@ -71,7 +71,7 @@ func newBank(b *testing.B, accounts int) *publisher {
 	return p
 }
 
-// newTarget syncs to disk, since a source waits for that at every commit.
+// newTarget syncs to disk, as a real one does.
 func newTarget(b *testing.B) *pgtest.Server {
 	return pgtest.New(b, pgtest.Options{Settings: map[string]string{
 		"shared_buffers": "512MB", "max_wal_size": "16GB", "autovacuum": "off", "fsync": "on",

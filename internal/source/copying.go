@@ -68,10 +68,7 @@ func (s *session) copyTables(ctx context.Context, records []store.Table, catchin
 	job := snapshot.Job{
 		Copies: j.copies, Snapshot: slot.SnapshotName, Workers: s.CopyWorkers, Keyed: catchingUp,
 		Upstream: s.remote.connect,
-		Target: func(ctx context.Context) (*pgx.Conn, error) {
-			// The commit that puts the copies in place flushes these ones too.
-			return s.connectRole(ctx, s.source.Origin, map[string]string{"synchronous_commit": "off"})
-		},
+		Target:   func(ctx context.Context) (*pgx.Conn, error) { return s.connectWriter(ctx, s.source, nil) },
 		Verify: func(ctx context.Context) error {
 			after, err := table.Describe(ctx, catalog, s.source.Publication)
 			altered := func(c *snapshot.Copy) bool {
@@ -153,7 +150,7 @@ func (s *session) addTables(ctx context.Context, main *follower) error {
 func (s *session) add(ctx context.Context, main *follower, records []store.Table) error {
 	defer s.status.forgetCopies()
 	defer s.dropCopySlot(ctx)
-	conn, err := s.connectRole(ctx, s.source.Origin, apply.Settings)
+	conn, err := s.connectWriter(ctx, s.source, apply.Settings)
 	if err != nil {
 		return err
 	}

@@ -21,7 +21,7 @@ type session struct {
 	remote remote
 	// history is the upstream's identity and present timeline.
 	history replication.Position
-	// committed is the last checkpoint stored.
+	// committed is the last checkpoint stored, which may not yet be durable.
 	committed atomic.Pointer[apply.Position]
 	// added wakes the goroutine that copies added tables.
 	added chan struct{}
@@ -40,7 +40,7 @@ func (r *runner) runSession(ctx context.Context, source store.Source) error {
 	if err != nil {
 		return err
 	}
-	writer, err := r.connectRole(ctx, source.Origin, apply.Settings)
+	writer, err := r.connectWriter(ctx, source, apply.Settings)
 	if err != nil {
 		return err
 	}
@@ -157,7 +157,6 @@ func (s *session) stream(ctx context.Context, writer *pgx.Conn, live, copying []
 			return err
 		}
 		s.committed.Store(&p)
-		subscriber.Confirm(p.LSN)
 		return nil
 	}), true)
 	for _, t := range live {
@@ -168,6 +167,7 @@ func (s *session) stream(ctx context.Context, writer *pgx.Conn, live, copying []
 
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return main.applier.Run(ctx) })
+	group.Go(func() error { return s.confirm(ctx, subscriber) })
 	group.Go(func() error {
 		if copied != nil {
 			// The tables being copied again are stale, so nothing is shown until they are not.
@@ -189,6 +189,24 @@ func (s *session) stream(ctx context.Context, writer *pgx.Conn, live, copying []
 		return s.addTables(ctx, main)
 	})
 	return group.Wait()
+}
+
+// confirm lets the upstream forget what the target has made durable. The waiting
+// is done here so that the applier need not.
+func (s *session) confirm(ctx context.Context, subscriber *replication.Subscriber) error {
+	var confirmed replication.LSN
+	return s.manager.poll(ctx, s.PollInterval, func() error {
+		committed := s.committed.Load().LSN
+		if committed == confirmed {
+			return nil
+		}
+		err := s.withControl(func(ctx context.Context, control store.Store) error { return control.Flush(ctx, s.id) })
+		if err == nil {
+			confirmed = committed
+			subscriber.Confirm(confirmed)
+		}
+		return err
+	})
 }
 
 func (s *session) subscribe(slot string, from replication.LSN) *replication.Subscriber {

@@ -86,6 +86,14 @@ func (t target) connectRole(ctx context.Context, application string, more map[st
 	return conn, nil
 }
 
+// connectWriter is connectRole for a runner. Its commits do not wait for the disk:
+// a crash that loses one loses its checkpoint too, and the work is done again.
+func (t target) connectWriter(ctx context.Context, source store.Source, more map[string]string) (*pgx.Conn, error) {
+	settings := map[string]string{"synchronous_commit": "off"}
+	maps.Copy(settings, more)
+	return t.connectRole(ctx, source.Origin, settings)
+}
+
 func checkUnprivileged(ctx context.Context, conn *pgx.Conn) error {
 	var powerful *string
 	err := conn.QueryRow(ctx, `SELECT min(rolname::text) FROM pg_roles WHERE pg_has_role(session_user, oid, 'MEMBER') AND (rolsuper OR rolcreaterole

@@ -165,6 +165,13 @@ func (s Store) SetTimeline(ctx context.Context, id int32, timeline uint32) error
 	return err
 }
 
+// Flush makes every earlier commit on the server as durable as this connection's
+// own, by committing after them.
+func (s Store) Flush(ctx context.Context, id int32) error {
+	_, err := s.Exec(ctx, "UPDATE pgshunt_source.sources SET failure = failure WHERE id = $1", id)
+	return err
+}
+
 // PutReport replaces a source's report, if it differs.
 func (s Store) PutReport(ctx context.Context, id int32, report Report) error {
 	_, err := s.Exec(ctx, `INSERT INTO pgshunt_source.status SELECT $1, $2
