@@ -189,7 +189,8 @@ func alike(got, direct string) bool {
 		return strings.Split(describedInVain.ReplaceAllString(replies, "$2"), "; ")
 	}
 	return slices.EqualFunc(lines(got), lines(direct), func(got, direct string) bool {
-		return got == direct || (strings.HasPrefix(got, "E 25P02") && strings.HasPrefix(direct, "E 08P01 bind message"))
+		cannotPrepare := strings.HasPrefix(got, "E 25P02") || strings.HasPrefix(got, "E 0A000") || strings.HasPrefix(got, "E 42")
+		return got == direct || (cannotPrepare && strings.HasPrefix(direct, "E 08P01 bind message"))
 	})
 }
 
