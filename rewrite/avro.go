@@ -51,14 +51,17 @@ func (w *avroWriter) take() string {
 	return w.String()
 }
 
-func (w *avroWriter) record(namespace, name string, fields []field) {
+// record writes a record of all the fields but the omitted one.
+func (w *avroWriter) record(namespace, name string, fields []field, omitted ident) {
 	w.Grow(typicalAvroField * len(fields))
 	w.write(`{"type":"record","name":"`, name, `","namespace":"`, namespace, `","fields":[`)
-	for i, f := range fields {
-		if i > 0 {
-			w.WriteByte(',')
+	separator := ""
+	for _, f := range fields {
+		if f.name != omitted {
+			w.write(separator)
+			w.field(namespace, f)
+			separator = ","
 		}
-		w.field(namespace, f)
 	}
 	w.write("]}")
 }
@@ -107,7 +110,7 @@ func (w *avroWriter) dataType(namespace string, t *dataType) {
 		w.nullable(namespace, t.elem)
 		w.write("}")
 	case kindStruct:
-		w.record(namespace, "Struct", t.fields)
+		w.record(namespace, "Struct", t.fields, "")
 	default:
 		w.write(avroScalars[t.kind])
 	}

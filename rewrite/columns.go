@@ -40,8 +40,13 @@ var clauseWords = []string{
 }
 
 func (c *cursor) tableDef() tableDef {
-	const leastTokens = 3 // a name, a type and a comma
-	t := tableDef{columns: make([]columnDef, 0, min(int(c.peek().encloses)/leastTokens, maxColumns))}
+	items := 1 // at most
+	for _, t := range c.tokens[c.pos:][:c.peek().encloses] {
+		if t.Text == "," {
+			items++
+		}
+	}
+	t := tableDef{columns: make([]columnDef, 0, min(items, maxColumns))}
 	c.list(func() {
 		start := c.pos
 		if c.accept("constraint") {

@@ -167,7 +167,7 @@ func (c *cursor) ident() ident {
 
 // label reads a name where even a reserved word is one, as after a dot.
 func (c *cursor) label() ident {
-	if !c.peek().isIdent() {
+	if !c.peek().isIdent() || c.peek().Value() == "" {
 		c.expected("a name")
 	}
 	t := c.next()

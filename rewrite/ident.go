@@ -1,14 +1,15 @@
 package rewrite
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/pgshunt/pgshunt/router"
 )
 
-// reservedWords cannot be a name unless quoted. They are the keywords that
+// The reserved words cannot be a name unless quoted. They are the keywords that
 // pg_get_keywords() puts in categories R and T.
-var reservedWords = wordSet(`
+const reserved = `
 	all analyse analyze and any array as asc asymmetric authorization binary both case cast
 	check collate collation column concurrently constraint create cross current_catalog
 	current_date current_role current_schema current_time current_timestamp current_user
@@ -17,11 +18,11 @@ var reservedWords = wordSet(`
 	leading left like limit localtime localtimestamp natural not notnull null offset on
 	only or order outer overlaps placing primary references returning right select
 	session_user similar some symmetric system_user table tablesample then to trailing true
-	union unique user using variadic verbose when where window with`)
+	union unique user using variadic verbose when where window with`
 
-// awkwardWords can be a name, but not everywhere: category C, and a few words
+// The awkward words can be a name, but not everywhere: category C, and a few words
 // that begin a clause where a name could stand.
-var awkwardWords = wordSet(`
+const awkward = `
 	between bigint bit boolean char character coalesce dec decimal exists extract float
 	greatest grouping inout int integer interval json json_array json_arrayagg json_exists
 	json_object json_objectagg json_query json_scalar json_serialize json_table json_value
@@ -29,7 +30,9 @@ var awkwardWords = wordSet(`
 	precision real row setof smallint substring time timestamp treat trim values varchar
 	xmlattributes xmlconcat xmlelement xmlexists xmlforest xmlnamespaces xmlparse xmlpi
 	xmlroot xmlserialize xmltable
-	exclude if watermark`)
+	exclude if watermark`
+
+var reservedWords, quotedWords = wordSet(reserved), wordSet(reserved + awkward)
 
 func wordSet(words string) map[string]bool {
 	set := make(map[string]bool)
@@ -45,7 +48,7 @@ type ident string
 // String returns the identifier as SQL, in quotes if it needs them.
 func (id ident) String() string {
 	s := string(id)
-	if !isSimpleName(s) || hasUpper(s) || reservedWords[s] || awkwardWords[s] {
+	if !isSimpleName(s) || slices.ContainsFunc([]byte(s), isUpper) || quotedWords[s] {
 		return router.QuoteIdent(s)
 	}
 	return s
@@ -61,15 +64,7 @@ func isSimpleName(s string) bool {
 	return s != ""
 }
 
-func hasUpper(s string) bool {
-	for _, c := range []byte(s) {
-		if 'A' <= c && c <= 'Z' {
-			return true
-		}
-	}
-	return false
-}
-
+func isUpper(c byte) bool  { return 'A' <= c && c <= 'Z' }
 func isLetter(c byte) bool { return 'a' <= c|0x20 && c|0x20 <= 'z' }
 func isDigit(c byte) bool  { return '0' <= c && c <= '9' }
 

@@ -3,7 +3,6 @@ package rewrite
 import (
 	"slices"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/pgshunt/pgshunt/router"
 )
@@ -48,20 +47,16 @@ func unexpected(t *token) *Error {
 
 // tokenize returns a statement's tokens, without the semicolons around it.
 func tokenize(sql string, d router.Dialect) ([]token, *Error) {
-	const bytesPerToken, maxGuess = 5, 1 << 13
-	tokens := make([]token, 0, min(len(sql)/bytesPerToken+4, maxGuess))
-	// In ASCII, which most statements are, one copy folds every word.
-	folded, isASCII := "", !strings.ContainsFunc(sql, func(r rune) bool { return r >= utf8.RuneSelf })
-	if isASCII {
-		folded = strings.ToLower(sql)
-	}
+	const bytesPerToken, maxGuess = 6, 1 << 13
+	tokens := make([]token, 0, min(len(sql)/bytesPerToken+8, maxGuess))
+	folded := foldASCII(sql) // one copy for every word
 	for lexed := range router.Tokens([]byte(sql), d) {
 		text := sql[lexed.Start:lexed.End]
 		t := token{Text: text, value: text, Start: lexed.Start, Kind: lexed.Kind}
 		switch {
 		case t.Kind == router.Unterminated || t.Kind == router.Unreadable:
 			return tokens, errorAt(t.Start+1, syntaxError, "unterminated quoted string or comment")
-		case t.Kind == router.Word && isASCII:
+		case t.Kind == router.Word && d.Encoding == router.ASCIISafe:
 			t.value = folded[lexed.Start:lexed.End]
 		case t.Kind == router.Word || t.isQuoted():
 			t.value = lexed.Value()
@@ -79,6 +74,17 @@ func tokenize(sql string, d router.Dialect) ([]token, *Error) {
 		tokens = tokens[:len(tokens)-1]
 	}
 	return tokens, pairBrackets(tokens)
+}
+
+// foldASCII lowers the case of ASCII letters, and moves no byte.
+func foldASCII(text string) string {
+	folded := []byte(text)
+	for i, c := range folded {
+		if isUpper(c) {
+			folded[i] = c | 0x20
+		}
+	}
+	return string(folded)
 }
 
 func pairBrackets(tokens []token) *Error {

@@ -228,14 +228,15 @@ func (d *topicDef) step(c *cursor) Step {
 		command.Configs[config.key] = config.value
 	}
 
-	w, namespace, value := avroWriter{scale: d.scale}, avroNamespace(d.topic), d.fields
+	w, namespace := avroWriter{scale: d.scale}, avroNamespace(d.topic)
+	var omitted ident
 	if d.rawKey {
-		value = slices.DeleteFunc(slices.Clone(value), func(f field) bool { return f.name == d.key[0] })
+		omitted = d.key[0]
 	} else if len(d.key) > 0 {
-		w.record(namespace, "Key", d.keyFields())
+		w.record(namespace, "Key", d.keyFields(), "")
 		command.KeySchema = w.take()
 	}
-	w.record(namespace, "Value", value)
+	w.record(namespace, "Value", d.fields, omitted)
 	command.ValueSchema = w.take()
 	if w.err != nil {
 		c.fail(w.err)

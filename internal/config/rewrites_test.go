@@ -14,7 +14,7 @@ func TestMistakesInRewritesAndKafka(t *testing.T) {
 		kafka  = "kafka:\n  brokers: [a:1]\n  schema_registry: http://b\n  "
 	)
 	for yaml, want := range map[string]string{
-		rule + "sql: '{{.Nmae}}'":                                     "line 6: rewrites[0].steps[1]: expected one of .Before",
+		rule + "sql: '{{.Title}}'":                                    "line 6: rewrites[0].steps[1]: expected one of .Before",
 		rule + "sql: '{{ident .Vars.missing}}'":                       `line 6: rewrites[0].steps[1]: expected one of the names in .Vars (), found "missing"`,
 		rule + "sql: '{{len (.Steps.later)}}'":                        `found "later"`,
 		rule + "sql: '{{if}}'":                                        "line 6: rewrites[0].steps[1]: template:",

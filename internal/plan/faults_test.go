@@ -176,11 +176,7 @@ func TestLosingTheServerUndoesTheTopic(t *testing.T) {
 
 func TestLosingAnotherServerIsReported(t *testing.T) {
 	inEveryMode(t, func(t *testing.T, m mode) {
-		p := startPair(t, m, twoServers+`
-rewrites:
-- commands: [CREATE TABLE]
-  steps:
-  - sql: "{{.Statement}}"
+		p := startPair(t, m, createTableThen+`
   - {to: copy, standalone: true, sql: "SELECT pg_terminate_backend(pg_backend_pid())"}
 `)
 		_, err := p.client.try("CREATE TABLE t (n int)")

@@ -30,6 +30,11 @@ servers:
   copy: {url: "postgres://postgres@127.0.0.1:5433"}
 routes: [{to: main}]
 `
+	// createTableThen is a rule to which a test adds steps.
+	createTableThen = twoServers + `rewrites:
+- commands: [CREATE TABLE]
+  steps:
+  - sql: "{{.Statement}}"`
 	tables = "SELECT relname FROM pg_class WHERE relnamespace = 'public'::regnamespace AND relkind = 'r' ORDER BY 1"
 )
 
@@ -289,11 +294,7 @@ func TestFailureAfterEachStepOfARuleLeavesNothing(t *testing.T) {
 
 func TestFailedCommitUndoesTheOtherServer(t *testing.T) {
 	inEveryMode(t, func(t *testing.T, m mode) {
-		p := startPair(t, m, twoServers+`
-rewrites:
-- commands: [CREATE TABLE]
-  steps:
-  - sql: "{{.Statement}}"
+		p := startPair(t, m, createTableThen+`
   - {to: copy, sql: "{{.Statement}}"}
   - {to: copy, name: note, sql: "COMMENT ON SCHEMA public IS 'changed'"}
   - sql: INSERT INTO once VALUES (1), (1)
@@ -387,11 +388,7 @@ rewrites:
 }
 
 func TestNamesStayNamesInEveryDialect(t *testing.T) {
-	p := startPair(t, mode{"session", false}, twoServers+`
-rewrites:
-- commands: [CREATE TABLE]
-  steps:
-  - sql: "{{.Statement}}"
+	p := startPair(t, mode{"session", false}, createTableThen+`
   - sql: |
       DO $$ BEGIN -- for {{.Object}}
         CREATE TABLE {{.Name}}_twin AS SELECT '{{.Object}}' AS a, {{literal .Object}} AS "b {{.Object}}";

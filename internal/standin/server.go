@@ -28,7 +28,7 @@ type Options struct {
 	Password string
 }
 
-// ErrHangUp, from a hook, closes the connection with no answer.
+// ErrHangUp is what a hook returns to close the connection with no answer.
 var ErrHangUp = errors.New("hang up")
 
 // Server is a running stand-in. All its databases are the same one.

@@ -163,7 +163,7 @@ func (s *statement) includes() (columns []column, keyAlias string) {
 func matchSchema(columns []column, value sqlType) error {
 	schema := object{columns: value.members}
 	for _, c := range columns {
-		if registered, ok := schema.column(c.name); !ok || registered.sqlType.String() != c.sqlType.String() {
+		if registered, ok := schema.column(c.name); !ok || registered.String() != c.String() {
 			return fmt.Errorf("column %q of type %s does not match the registered schema", c.name, c.sqlType)
 		}
 	}

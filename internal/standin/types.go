@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/pgshunt/pgshunt/router"
@@ -33,7 +34,7 @@ func (t sqlType) String() string {
 	case "struct":
 		var members []string
 		for _, m := range t.members {
-			members = append(members, quoted(m.name)+" "+m.sqlType.String())
+			members = append(members, quoted(m.name)+" "+m.String())
 		}
 		return "struct<" + strings.Join(members, ", ") + ">"
 	}
@@ -100,10 +101,8 @@ func (w *words) sqlType() (t sqlType, err error) {
 
 func (w *words) scalar() string {
 	for _, s := range scalars {
-		for _, spelling := range append([]string{s.name}, strings.Fields(s.aliases)...) {
-			if w.eat(spelling) {
-				return s.name
-			}
+		if w.eat(s.name) || slices.ContainsFunc(strings.Fields(s.aliases), w.eat) {
+			return s.name
 		}
 	}
 	return ""
