@@ -123,6 +123,7 @@ func signal(ch chan<- struct{}) {
 
 func (c *Catalog) run(ctx context.Context) {
 	defer close(c.done)
+	defer func() { c.loader = loader{} }() // its facts are large, and a closed Catalog may stay reachable
 	for {
 		select {
 		case <-ctx.Done():

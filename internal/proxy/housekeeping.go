@@ -40,7 +40,7 @@ func (p *Proxy) keepHouse() {
 			p.eachPool(nil, func(pool *connPool) { pool.tend(cfg, now) })
 		case <-prune:
 			for _, w := range p.workers {
-				w.loop.Post(loop.Func(w.pruneShapes))
+				w.loop.Post(loop.Func(w.prune))
 			}
 		case <-sweep:
 			limit, behind := p.config().Limits.IdleInTransaction, p.sweep()
@@ -119,9 +119,10 @@ func (p *Proxy) makeRoom(full *connPool) {
 	})
 }
 
-// pruneShapes keeps shapes that have fallen out of use from holding on to
-// dropped pools and to old catalog snapshots, which are far larger than they.
-func (w *worker) pruneShapes() {
+// prune keeps what has fallen out of use from holding on to dropped pools and
+// to old catalog snapshots, which are far larger.
+func (w *worker) prune() {
+	w.flights = nil // spare ones still point to their last connections and clients
 	w.shapes.deleteFunc(func(sh *shape) bool {
 		sh.snapshot, sh.safe = nil, false // its next use asks again
 		return sh.owner.dropped.Load()
