@@ -12,13 +12,13 @@ import (
 )
 
 // errWouldBlock is temporary, which is what lets crypto/tls resume a read.
-var errWouldBlock net.Error = wouldBlock{}
+var errWouldBlock net.Error = wouldBlockError{}
 
-type wouldBlock struct{}
+type wouldBlockError struct{}
 
-func (wouldBlock) Error() string   { return "no input yet" }
-func (wouldBlock) Timeout() bool   { return true }
-func (wouldBlock) Temporary() bool { return true }
+func (wouldBlockError) Error() string   { return "no input yet" }
+func (wouldBlockError) Timeout() bool   { return true }
+func (wouldBlockError) Temporary() bool { return true }
 
 // handover is an ordinary blocking connection for the handshake, and after
 // Adopt the non-blocking transport under the same TLS session.
@@ -47,7 +47,7 @@ func Adopt(conn net.Conn, readAhead []byte) (*Conn, error) {
 	if !ok {
 		return nil, errors.Join(fmt.Errorf("cannot adopt a %T", conn), conn.Close())
 	}
-	defer h.Conn.Close() //nolint:errcheck // the duplicate keeps the socket open
+	defer h.Close() // the duplicate keeps the socket open
 	fd, err := duplicate(h)
 	if err != nil {
 		return nil, fmt.Errorf("move the connection to an event loop: %w", err)

@@ -40,7 +40,7 @@ type Fit struct {
 // Owner acts for a Pool. Its methods are called with no lock held, from any
 // goroutine, and must not block.
 type Owner[C, W comparable] interface {
-	// Dial opens one connection, and then calls Dialed.
+	// Dial opens one connection, and then calls Dialed or DialFailed.
 	Dial()
 	// Deliver hands a connection that was idle to a waiter.
 	Deliver(C, W)
@@ -129,15 +129,16 @@ func (p *Pool[C, W]) Withdraw(w *Waiter[C, W]) bool {
 	return true
 }
 
-// Dialed ends a Dial. A connection that it opened is now busy.
-func (p *Pool[C, W]) Dialed(opened bool) {
+// Dialed ends a Dial with a connection, which is now idle.
+func (p *Pool[C, W]) Dialed(conn C, fit Fit, now time.Duration) {
 	p.update(func() {
 		p.counts.Dialing--
-		if opened {
-			p.counts.Busy++
-		}
+		p.idle = append(p.idle, idleConn[C]{conn, fit, now})
 	})
 }
+
+// DialFailed ends a Dial with none.
+func (p *Pool[C, W]) DialFailed() { p.update(func() { p.counts.Dialing-- }) }
 
 // Forget frees the place of a busy connection that has been closed or pinned.
 func (p *Pool[C, W]) Forget() { p.update(func() { p.counts.Busy-- }) }

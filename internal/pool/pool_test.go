@@ -41,8 +41,7 @@ func (o *owner) release(conn int, fit pool.Fit) {
 func (o *owner) finishDials() {
 	for o.opened < o.dials {
 		o.opened++
-		o.Dialed(true)
-		o.release(o.opened, pool.Fit{})
+		o.Dialed(o.opened, pool.Fit{}, time.Second)
 	}
 }
 
@@ -72,6 +71,12 @@ func TestWaitersAreServedInOrderAcrossLoops(t *testing.T) {
 	if expired := o.Expire(time.Hour); !slices.Equal(expired, []string{"d"}) {
 		t.Errorf("expired %v", expired)
 	}
+}
+
+func TestOneWaiterOpensOneConnection(t *testing.T) {
+	o := newOwner(pool.Limits{Size: 5})
+	o.wait("a", pool.Fit{}, 1)
+	o.want(t, 1, "a")
 }
 
 func TestReserveIsOnlyForGuardedUseDuringAStall(t *testing.T) {

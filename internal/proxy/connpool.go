@@ -125,7 +125,7 @@ func (p *connPool) dial() {
 			return
 		}
 		if p.Counts().Waiting == 0 {
-			p.Dialed(false)
+			p.DialFailed()
 			return
 		}
 	}
@@ -134,14 +134,17 @@ func (p *connPool) dial() {
 // admit times a round trip on a new connection, and puts it in the pool.
 func (p *connPool) admit(w *worker, conn *serverConn) {
 	b := w.adopt(p, conn)
-	b.place = busy
-	p.Dialed(true)
 	sent := clock.Now()
-	b.sync(func(result *capture) {
-		if result.err == nil {
-			p.node.observeRoundTrip(clock.Now() - sent)
+	b.sync(func(*capture) {
+		if b.closed || b.epoch != p.epoch.Load() {
+			b.close()
+			p.DialFailed()
+			return
 		}
-		b.release()
+		now := clock.Now()
+		p.node.observeRoundTrip(now - sent)
+		b.place = idle
+		p.Dialed(b, b.fit(), now)
 	})
 }
 

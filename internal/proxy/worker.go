@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"slices"
 	"time"
 
 	"github.com/pgshunt/pgshunt/internal/clock"
@@ -78,8 +79,8 @@ func (w *worker) remove(s *session) {
 
 // eachSession calls f with every session. f may close the one it is given.
 func (w *worker) eachSession(f func(*session)) {
-	for i := len(w.sessions) - 1; i >= 0; i-- {
-		f(w.sessions[i])
+	for _, s := range slices.Backward(w.sessions) {
+		f(s)
 	}
 }
 
