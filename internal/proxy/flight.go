@@ -285,6 +285,8 @@ func (f *flight) finish(last []byte) int {
 	case s == nil:
 	case progress.failed || (done.preparing != nil && (s.read.canceled || !done.preparing.serves(s.read.handle))):
 		s.retryRead(ordinary)
+	case done.preparing != nil && f.stalled && f.share != nil:
+		f.share.requeue(s) // the replies still to come are unwanted, and may be cut off
 	case done.preparing != nil:
 		f.prepared = append(f.prepared, s)
 	default:
@@ -307,10 +309,11 @@ func (f *flight) advance() {
 	}
 	now := clock.Now()
 	f.head = head{since: now, first: true}
-	if f.share != nil && (f.stalled || b.spent) {
+	if f.share != nil && b.spent {
 		f.share.requeue(f.takePrepared()...)
 	}
-	for _, s := range f.takePrepared() {
+	// Newest first: in a small table, each would otherwise evict the next for ever.
+	for _, s := range slices.Backward(f.takePrepared()) {
 		f.send(s)
 	}
 	if f.share != nil {

@@ -313,6 +313,29 @@ func TestReadsSurviveAKilledServerConnection(t *testing.T) {
 	})
 }
 
+func TestReadsInOneBatchDoNotEvictEachOtherForEver(t *testing.T) {
+	r := newRig(t, "pool: {mode: transaction, size: 2, prepared: 1}")
+	ctx, stop := context.WithTimeout(t.Context(), patience)
+	defer stop()
+	const clients, reads = 16, 50
+	var running sync.WaitGroup
+	for i := range clients {
+		conn, sql := r.connect(), fmt.Sprintf("SELECT $1::int /* statement %d */", i)
+		running.Go(func() {
+			for n := range reads {
+				if got, err := protocols[2].run(ctx, conn, sql, n); err != nil || got != strconv.Itoa(n) {
+					t.Errorf("client %d asked for %d and got %s, %v", i, n, got, err)
+					return
+				}
+			}
+		})
+	}
+	running.Wait()
+	if r.count(stats.SharedReads) == 0 {
+		t.Error("no read was shared")
+	}
+}
+
 func TestSharingCanBeTurnedOff(t *testing.T) {
 	r := newRig(t, "pool: {mode: transaction, share_reads: false}")
 	conn := pgtest.Connect(t, r.URL(r.database)).PgConn()

@@ -138,7 +138,8 @@ func (w *stallWatch) Run() {
 	for _, sh := range w.worker.shares {
 		limit := stallChecks + int(2*sh.pool.node.roundTrip()/stallCheck)
 		for _, f := range slices.Backward(sh.flights) {
-			if f.slots.empty() || (f.slots.len() == 1 && sh.queue.empty() && f.slots.first().client != nil) {
+			alone := f.slots.len() == 1 && len(f.prepared) == 0 && sh.queue.empty()
+			if f.slots.empty() || (alone && f.slots.first().client != nil) {
 				continue
 			}
 			if f.head.checks++; f.head.checks >= limit {
