@@ -44,6 +44,7 @@ func FuzzRewritePlan(f *testing.F) {
 		"CREATE MATERIALIZED VIEW v WITH (primary_key = 'a') AS SELECT 1",
 		"CREATE FUNCTION f() RETURNS INT LANGUAGE python AS 'f' WITH (a = 1)",
 		"CREATE TOPIC t (a NUMERIC(9, 2) NULL, b TIME, PRIMARY KEY (a)) WITH (retention.ms = 1)",
+		"CREATE TOPIC t (a INT) WITH (retention.ms = -1, a.b = * 1)",
 		"ALTER TOPIC 'a' ADD b INTERVAL", "DROP TOPIC IF EXISTS a, 'b'", "DESCRIBE TOPIC a", "SHOW TOPICS",
 		"ALTER TABLE t ADD COLUMN a INT", "DROP MATERIALIZED VIEW v", "DESCRIBE MATERIALIZED VIEW v",
 		"CREATE UNIQUE INDEX CONCURRENTLY i ON t (a)", "DROP FUNCTION f(int), g",

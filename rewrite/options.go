@@ -71,6 +71,9 @@ func (c *cursor) optionValue(keyText string) (value, text string) {
 	c.skipItem()
 	value = string(c.tidy(start, c.pos))
 	text = keyText + "=" + value
+	if c.token(start).Kind == router.Operator {
+		text = keyText + " = " + value // or the two would be one operator
+	}
 	if c.pos == start+1 {
 		value = c.tokens[start].Value()
 	}
