@@ -74,7 +74,9 @@ func open(address config.Address, inherited *os.File) (net.Listener, error) {
 	case address.Network == "unix":
 		return openUnix(address.Address, 0o777) // like a server's, it is open to every local user
 	}
-	return new(net.ListenConfig).Listen(context.Background(), address.Network, address.Address)
+	var lc net.ListenConfig
+	lc.SetMultipathTCP(false) // no PostgreSQL client asks for it
+	return lc.Listen(context.Background(), address.Network, address.Address)
 }
 
 // openUnix replaces a socket that nobody answers on, as a crash leaves.

@@ -20,10 +20,10 @@ func (c *Conn) Unread() []byte { return c.in.Head() }
 // Skip consumes bytes that OnData left, and resumes. It must not be called
 // from the connection's own OnData.
 func (c *Conn) Skip(n int) {
-	if c.state < writeOnly {
+	if c.state != writeOnly && c.state < lingering {
 		c.in.Discard(n)
 		c.Resume()
-		if c.interest&wantRead == 0 {
+		if c.state == open && c.interest&wantRead == 0 {
 			c.watch()
 		}
 	}

@@ -179,9 +179,10 @@ func (f *flight) reply(in []byte) (used, want int) {
 		case codec.TypeReadyForQuery:
 			return f.finish(in[:f.head.held+len(m)]), 0
 		case codec.TypeParameterStatus:
-			// Not the client's: this is the guard giving way, or a server reload.
+			// A function has changed a setting, or the server has reloaded. Only
+			// the ordinary path can follow that.
 			b.spent = true
-			f.head.failed = f.head.failed || (f.head.sent == 0 && b.guarded)
+			f.head.failed = f.head.failed || f.head.sent == 0
 			return f.pass(in[:f.head.held]) + len(m), 0
 		default:
 			if f.note(m); b.closed {
@@ -386,8 +387,8 @@ func (f *flight) abort() {
 }
 
 // crash handles the loss of the connection. Reads are safe to send again,
-// unless the client has had part of its reply, or the connection was its own
-// and the server gave a reason: then someone may have ended it on purpose.
+// unless the client has had part of its reply, or the connection was its own:
+// then someone may have ended it on purpose, or a function may have written.
 func (f *flight) crash(cause *pgconn.PgError) {
 	waiting, b := slices.Clone(f.takePrepared()), f.backend
 	if b.pool.node.isReplica() {
@@ -395,7 +396,8 @@ func (f *flight) crash(cause *pgconn.PgError) {
 	}
 	for first := true; !f.slots.empty(); first = false {
 		s := f.slots.pop().client
-		own := first && (f.stalled || f.share == nil) && !b.pool.node.isReplica() && cause.Code != pgerr.ConnectionFailure
+		harmless := s != nil && cause.Code == pgerr.ConnectionFailure && (b.guarded || s.read.shape.inert)
+		own := (f.stalled || f.share == nil) && !b.pool.node.isReplica() && !harmless
 		switch {
 		case s == nil:
 		case first && (f.head.sent > 0 || own):

@@ -346,3 +346,18 @@ func TestSharingCanBeTurnedOff(t *testing.T) {
 		t.Errorf("%d reads were shared", n)
 	}
 }
+
+func TestASettingThatAReadChangesIsFollowed(t *testing.T) {
+	c := newCrowd(t, `CREATE FUNCTION zone(n int) RETURNS text STABLE LANGUAGE plpgsql AS
+		$$ BEGIN RETURN CASE WHEN n > 1 THEN set_config('TimeZone', 'Asia/Tokyo', false) END; END $$`)
+	for _, warm := range []bool{false, true} {
+		conn := c.connect()
+		if warm {
+			c.warm(protocols[0], conn, "SELECT zone($1)")
+		}
+		c.value(conn, "SELECT zone(2)")
+		if told, has := conn.ParameterStatus("TimeZone"), c.value(conn, "SHOW TimeZone"); told != "Asia/Tokyo" || has != told {
+			t.Errorf("the client was told %s, and has %s", told, has)
+		}
+	}
+}
