@@ -145,10 +145,12 @@ func (x *execution) refreshTables(ctx context.Context, c command.RefreshTables) 
 			_, err := x.admin.ChangeTable(ctx, refreshed.ID, func(t *store.Table) {
 				t.Rebase(refreshed.Upstream)
 				t.Rules, t.Reason = refreshed.Rules, "it was refreshed"
-				if t.State == store.Live {
+				switch t.State {
+				case store.Live:
 					t.State = store.Copying
-				} else if t.State == store.Stopped {
+				case store.Stopped:
 					t.State = store.Adding
+				default: // it is being copied already
 				}
 			})
 			if err != nil {

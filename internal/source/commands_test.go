@@ -100,8 +100,9 @@ func TestFailedCreationLeavesNothing(t *testing.T) {
 	r.client.run("ROLLBACK")
 
 	const create = createSource + "FOR TABLES (public.t, x.t) "
-	lacking := r.client.refuses(create, "42704", `"public"."t"."m" (public.mood)`, `"x"."t"."Ms" (public.mood[])`)
-	r.client.run(create + lacking.Hint[strings.Index(lacking.Hint, "CAST"):])
+	hint := r.client.refuses(create, "42704", `"public"."t"."m" (public.mood)`, `"x"."t"."Ms" (public.mood[])`)
+	_, clause, _ := strings.Cut(hint, ": ")
+	r.client.run(create + clause)
 	r.target.await(`SELECT "Ms", pg_typeof("Ms") FROM x.t`, "{ok}|text")
 	r.drop()
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net/url"
 	"strconv"
 	"strings"
@@ -40,9 +41,7 @@ func connect(ctx context.Context, config *pgconn.Config, settings map[string]str
 	full.Config = *config.Copy()
 	full.RuntimeParams["default_transaction_isolation"] = "read committed"
 	full.RuntimeParams["jit"] = "off"
-	for name, value := range settings {
-		full.RuntimeParams[name] = value
-	}
+	maps.Copy(full.RuntimeParams, settings)
 	full.AfterConnect = replication.PinSettings
 	conn, err := pgx.ConnectConfig(ctx, full)
 	if err != nil {

@@ -149,7 +149,7 @@ func (s *session) addTables(ctx context.Context, main *follower) error {
 
 func (s *session) add(ctx context.Context, main *follower, records []store.Table) error {
 	defer s.status.forgetCopies()
-	defer s.dropCopySlot(ctx)
+	defer s.tidy(ctx)
 	conn, err := s.connectWriter(ctx, s.source, apply.Settings)
 	if err != nil {
 		return err
@@ -168,8 +168,14 @@ func (s *session) add(ctx context.Context, main *follower, records []store.Table
 	return s.awaitJoin(ctx, j)
 }
 
-// dropCopySlot does its best. Each session starts by trying again.
-func (s *session) dropCopySlot(ctx context.Context) {
+// tidy drops what adding tables has left, if it can. Each session starts by
+// trying again.
+func (s *session) tidy(ctx context.Context) {
+	if writer, err := s.connectWriter(ctx, s.source, nil); err == nil {
+		_ = snapshot.DropStaging(ctx, writer, s.id) // they only take up room
+		hangUp(writer)
+	}
+	// A slot retains WAL, so it goes even if the session is ending.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), connectTimeout)
 	defer cancel()
 	conn, err := s.remote.connect(ctx)

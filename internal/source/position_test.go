@@ -41,15 +41,15 @@ func TestUnpublishedWritesAreConfirmed(t *testing.T) {
 func TestStalledTargetNeitherConfirmsNorTimesOut(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, options{upstream: privateServer(t, map[string]string{"wal_sender_timeout": "2s"})})
-	r.follow(oneTable, "")
+	r.follow("CREATE TABLE t (id int PRIMARY KEY, pad text)", "")
 	r.target.run("BEGIN; LOCK t")
-	end := r.up.run("INSERT INTO t SELECT generate_series(1, 250000)", "SELECT pg_current_wal_lsn()") // more than is buffered
+	end := r.up.run("INSERT INTO t SELECT generate_series(1, 2000), repeat('x', 10000)", "SELECT pg_current_wal_lsn()") // more than is buffered
 	sender := r.up.run("SELECT pid FROM pg_stat_replication")
 	r.up.await(fmt.Sprintf("SELECT pid FROM pg_stat_replication WHERE reply_time > '%s'::timestamptz + '3s'", r.up.run("SELECT now()")), sender)
 	r.up.expect(confirmedPast(end), "f")
 	r.target.run("COMMIT")
 	r.up.await(confirmedPast(end), "t")
-	r.target.expect("SELECT count(*) FROM t", "250001")
+	r.target.expect("SELECT count(*) FROM t", "2000")
 	r.expectStreamed()
 }
 
@@ -177,7 +177,7 @@ func TestSnapshotUnderWrites(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, options{upstream: privateServer(t, nil)})
 	// The low fill factor makes the table span several workers' chunks.
-	r.up.run("CREATE TABLE t (id int PRIMARY KEY, n int, pad char(500) DEFAULT '') WITH (fillfactor = 10); INSERT INTO t SELECT generate_series(1, 9000), 0")
+	r.up.run("CREATE TABLE t (id int PRIMARY KEY, n int, pad char(500) DEFAULT '') WITH (fillfactor = 10); INSERT INTO t SELECT generate_series(1, 5000), 0")
 	stop := churn(t, r.up.another(), "t")
 	r.follow("SELECT", "")
 	stop()

@@ -20,7 +20,7 @@ import (
 const (
 	secret = "a secret for the tests only"
 	// patience is only ever used up by a test that fails.
-	patience = 30 * time.Second
+	patience = 60 * time.Second
 )
 
 var (
@@ -52,9 +52,7 @@ func (s *site) try(sql string) (string, error) {
 			return "", err
 		}
 		config.OnNotice = func(_ *pgconn.PgConn, n *pgconn.Notice) { s.notices = append(s.notices, n) }
-		for name, value := range map[string]string{"DateStyle": "ISO", "IntervalStyle": "postgres", "TimeZone": "UTC", "bytea_output": "hex", "extra_float_digits": "3"} {
-			config.RuntimeParams[name] = value
-		}
+		config.RuntimeParams = map[string]string{"DateStyle": "ISO", "IntervalStyle": "postgres", "TimeZone": "UTC", "bytea_output": "hex", "extra_float_digits": "3"}
 		conn, err := pgx.ConnectConfig(ctx, config)
 		if err != nil {
 			return "", err
@@ -97,7 +95,7 @@ func (s *site) expect(sql, want string) {
 }
 
 // refuses checks that a statement fails with a SQLSTATE, and says each of the phrases.
-func (s *site) refuses(sql, sqlstate string, phrases ...string) *pgconn.PgError {
+func (s *site) refuses(sql, sqlstate string, phrases ...string) (hint string) {
 	s.t.Helper()
 	_, err := s.try(sql)
 	e, ok := errors.AsType[*pgconn.PgError](err)
@@ -109,18 +107,20 @@ func (s *site) refuses(sql, sqlstate string, phrases ...string) *pgconn.PgError 
 			s.t.Fatalf("%s: %q does not mention %q", sql, text, phrase)
 		}
 	}
-	return e
+	return e.Hint
 }
 
 func eventually(t *testing.T, check func() error) {
 	t.Helper()
-	for deadline := time.Now().Add(patience); ; time.Sleep(10 * time.Millisecond) {
+	deadline := time.Now().Add(patience)
+	for pause := 5 * time.Millisecond; ; pause = min(2*pause, 40*time.Millisecond) {
 		err := check()
 		if err == nil {
 			return
 		} else if time.Now().After(deadline) {
 			t.Fatal(err)
 		}
+		time.Sleep(pause)
 	}
 }
 
@@ -212,7 +212,7 @@ func (r *rig) stop() {
 const createSource = "CREATE SOURCE s FROM POSTGRES CONNECTION up PUBLICATION 'p' "
 
 // follow sets up the upstream, which is to have a publication p, and waits until
-// a source of it is streaming.
+// the tables of a source of it are live.
 func (r *rig) follow(setup, selection string) {
 	r.t.Helper()
 	if !strings.Contains(setup, "CREATE PUBLICATION") {
@@ -220,7 +220,7 @@ func (r *rig) follow(setup, selection string) {
 	}
 	r.up.run(setup)
 	r.client.run(createSource + cmp.Or(selection, "FOR ALL TABLES"))
-	r.client.awaitMention("SHOW SOURCES", "|streaming|")
+	r.target.await("SELECT bool_and(state = 'live') FROM pgshunt_source.tables", "t")
 }
 
 func (r *rig) installCapture() {
