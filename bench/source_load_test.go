@@ -103,11 +103,18 @@ func timeMarks(up *publisher, target *pgx.Conn, duration time.Duration) (lags []
 // one transaction, and meanwhile times SELECT 1 through it and directly. It reads
 // the peak from /proc, and so needs Linux.
 func BenchmarkSourceLargeTransaction(b *testing.B) {
+	b.Run("accounts", func(b *testing.B) { applyLarge(b, "pgbench_accounts", "CALL open_accounts(1, %d)") })
+	b.Run("history", func(b *testing.B) {
+		applyLarge(b, "pgbench_history", "COPY pgbench_history (aid) FROM PROGRAM 'seq %d'")
+	})
+}
+
+func applyLarge(b *testing.B, table, fill string) {
 	up, target := newBank(b, 0), newTarget(b)
 	r := newSource(up, target, up.buildPgshunt())
 	r.create()
 	r.db.await(r.copied)
-	up.exec(fmt.Sprintf("CALL open_accounts(1, %d)", *hugeRows))
+	up.exec(fmt.Sprintf(fill, *hugeRows))
 	arrived, start := up.mark(), time.Now()
 	routes := map[string]*pgx.Conn{"pgshunt": r.client, "direct": pgtest.Connect(b, r.db.url)}
 	times := map[string][]time.Duration{}
@@ -123,7 +130,7 @@ func BenchmarkSourceLargeTransaction(b *testing.B) {
 	}
 	b.ReportMetric(0, "ns/op")
 	b.ReportMetric(time.Since(start).Seconds(), "s")
-	if got := r.db.text("SELECT count(*) FROM pgbench_accounts"); got != strconv.Itoa(*hugeRows) {
+	if got := r.db.text("SELECT count(*) FROM " + table); got != strconv.Itoa(*hugeRows) {
 		b.Fatalf("%s rows arrived", got)
 	}
 	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", r.daemon.PID))
