@@ -9,7 +9,7 @@ admin:
   users: [postgres]
 sources:
   # Seals stored passwords. Make one with: openssl rand -hex 32
-  secret: pgshunt-sources-${SOURCES_SECRET}
+  secret: ${SOURCES_SECRET}
   connections:
     # CREATE SOURCE s FROM POSTGRES CONNECTION shop PUBLICATION 'p' FOR ALL TABLES
     shop: postgres://repl:${SHOP_PASSWORD}@127.0.0.1:5433/shop

@@ -79,7 +79,7 @@ func TestEveryExamplePassesCheck(t *testing.T) {
 			t.Fatal(err)
 		}
 		for _, variable := range regexp.MustCompile(`\$\{(\w+)\}`).FindAllStringSubmatch(string(text), -1) {
-			t.Setenv(variable[1], "example")
+			t.Setenv(variable[1], "an-example-of-some-length")
 		}
 		if status, out := pgshunt(t, "check", "--config", path); status != 0 {
 			t.Error(out)

@@ -8,9 +8,15 @@ import (
 	"os"
 	"path/filepath"
 	"syscall"
+
+	"github.com/pgshunt/pgshunt/internal/scram"
 )
 
 var initdbFlags = []string{"--username", User, "--auth=scram-sha-256", "--encoding=UTF8", "--locale=C", "--no-sync"}
+
+// quickSalting is for the superuser's password. Tests log in thousands of times,
+// and the usual 4096 iterations are slow under the race detector.
+var quickSalting = scram.Salting{Salt: "pgshunt-pgtest-0", Iterations: 16}
 
 // initData fills the data directory. Copying initdb's output from a cache is
 // several times faster than running it.
@@ -23,7 +29,7 @@ func (s *Server) initData(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	key := sha256.Sum256(fmt.Append(nil, s.opts.Bin, program.ModTime().Unix(), initdbFlags, Password))
+	key := sha256.Sum256(fmt.Append(nil, s.opts.Bin, program.ModTime().Unix(), initdbFlags, Password, quickSalting))
 	template := filepath.Join(cache, fmt.Sprintf("initdb-%x", key[:8]))
 
 	err = WithLock(template+".lock", func() error {
@@ -48,7 +54,11 @@ func (s *Server) initData(ctx context.Context) error {
 // no access to the cache.
 func (s *Server) makeTemplate(ctx context.Context, template string) error {
 	output, password := filepath.Join(s.Dir, "initdb"), filepath.Join(s.Dir, "password")
-	if err := s.owner.writeFile(password, Password); err != nil {
+	keys, err := scram.Derive(Password, quickSalting)
+	if err != nil {
+		return err
+	}
+	if err := s.owner.writeFile(password, keys.Verifier().String()); err != nil {
 		return err
 	}
 	if err := s.run(ctx, "initdb", append([]string{"--pgdata", output, "--pwfile", password}, initdbFlags...)...); err != nil {

@@ -8,8 +8,10 @@ const (
 	// A window of measurement takes at least this long, and this many reads.
 	windowTime  = 25 * time.Millisecond
 	windowReads = 64
-	// restWindows is how many pass between a failed trial and the next.
-	restWindows = 12
+	// After a failed trial some windows pass before the next: twice as many each
+	// time, between these bounds, since trials are not free.
+	minRest = 8
+	maxRest = 64
 )
 
 // width is how many flights a share may have. Few make large batches, which is
@@ -23,6 +25,7 @@ type width struct {
 	baseline performance
 	// skip is the number of windows to let pass unjudged.
 	skip       int
+	rest       int
 	narrowNext bool
 
 	// The window being measured.
@@ -39,7 +42,7 @@ type performance struct{ rate, latency float64 }
 // worth the connections, and to be more than noise.
 func (p performance) beats(narrower performance) bool {
 	gain := p.rate / narrower.rate
-	return gain > 1.1 || (gain > 0.97 && p.latency < 0.85*narrower.latency)
+	return gain > 1.2 || (gain > 0.97 && p.latency < 0.8*narrower.latency)
 }
 
 func newWidth(now time.Duration) width { return width{limit: minWidth, began: now} }
@@ -64,9 +67,11 @@ func (w *width) judge(latest performance) {
 		widened := w.limit > w.before
 		kept := (widened && latest.beats(w.baseline)) || (!widened && !w.baseline.beats(latest))
 		if w.narrowNext = widened != kept; !kept {
-			w.limit, w.before, w.skip = w.before, 0, restWindows
+			w.rest = min(max(2*w.rest, minRest), maxRest)
+			w.limit, w.before, w.skip = w.before, 0, w.rest
 			return
 		}
+		w.rest = 0
 	}
 	w.before, w.baseline = w.limit, latest
 	w.skip = 1 // connections may have to be opened
