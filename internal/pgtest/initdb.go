@@ -15,8 +15,9 @@ import (
 var initdbFlags = []string{"--username", User, "--auth=scram-sha-256", "--encoding=UTF8", "--locale=C", "--no-sync"}
 
 // quickSalting is for the superuser's password. Tests log in thousands of times,
-// and the usual 4096 iterations are slow under the race detector.
-var quickSalting = scram.Salting{Salt: "pgshunt-pgtest-0", Iterations: 16}
+// and the usual 4096 iterations are slow under the race detector. lib/pq
+// accepts no fewer than these.
+var quickSalting = scram.Salting{Salt: "pgshunt-pgtest-0", Iterations: 1000}
 
 // initData fills the data directory. Copying initdb's output from a cache is
 // several times faster than running it.

@@ -237,7 +237,7 @@ func TestChangesCarryTheOrigin(t *testing.T) {
 	r.up.run("INSERT INTO t VALUES (1)")
 	r.converge("t")
 	const changes = "SELECT count(*) FROM pg_logical_slot_peek_changes('onward', NULL, NULL, 'only-local', '%t') WHERE data LIKE 'table public.t: INSERT%%'"
-	r.target.expect(fmt.Sprintf(changes, false), "2")
+	r.target.await(fmt.Sprintf(changes, false), "2") // decoding waits for the flush, which a source does not
 	r.target.expect(fmt.Sprintf(changes, true), "0")
 }
 
