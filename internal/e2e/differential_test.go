@@ -145,8 +145,14 @@ func recordSession(t *testing.T, url string, seed int) *session {
 	s := &session{seed: seed, params: pick(g, startups)}
 	c := dial(t, url, s.params...)
 	s.greeting = c.greeting()
+	// A Query after an Execute with no Sync between leaves PostgreSQL 18 failing
+	// later statements with an internal error, so there it is no reference.
+	fragile, executed := c.params["server_version"] >= "18", false
 	for range 5 + g.IntN(50) {
 		messages := g.step(c)
+		if fragile {
+			messages, executed = syncBeforeQueries(messages, executed)
+		}
 		replies := c.do(messages)
 		s.steps = append(s.steps, step{messages, replies})
 		if strings.HasSuffix(replies, hungUp) || strings.HasSuffix(replies, timedOut) {
@@ -154,6 +160,21 @@ func recordSession(t *testing.T, url string, seed int) *session {
 		}
 	}
 	return s
+}
+
+// syncBeforeQueries ends any batch that has executed something before a Query
+// or FunctionCall. It takes and returns whether such a batch is open.
+func syncBeforeQueries(messages []byte, executed bool) (synced []byte, _ bool) {
+	framer := codec.NewFrontendFramer(codec.MaxBody)
+	for m := range framer.Messages(&messages) {
+		whole := m.Type() == codec.TypeQuery || m.Type() == codec.TypeFunctionCall
+		if whole && executed {
+			synced = append(synced, syncMessage...)
+		}
+		executed = m.Type() == codec.TypeExecute || (executed && !whole && m.Type() != codec.TypeSync)
+		synced = append(synced, m...)
+	}
+	return synced, executed
 }
 
 func (s *session) replay(t *testing.T, url string) {

@@ -90,6 +90,8 @@ const (
 type batch struct {
 	open     bool
 	executed bool
+	// pipelined says that an Execute was the client's own.
+	pipelined bool
 	// began says that a BEGIN has been bound, which the status does not show yet.
 	began bool
 	// parsedUnnamed says that the unnamed statement comes from this batch.

@@ -78,6 +78,13 @@ func (c *capture) finish(err *pgconn.PgError) {
 // expect notes a message that is being sent.
 func (b *backend) expect(r request) {
 	b.requests.push(r)
+	if r.kind == codec.TypeExecute && r.audience == shown {
+		b.batch.pipelined = true
+	} else if b.batch.pipelined && r.endsWithReady() && r.kind != codec.TypeSync {
+		// PostgreSQL 18 can come out of this saying that it is idle, and then
+		// fail the next statement with an internal error.
+		b.spent = true
+	}
 	switch r.kind {
 	case codec.TypeSync:
 		b.batch, b.mode = batch{}, serving
