@@ -166,7 +166,10 @@ func recordSession(t *testing.T, url string, seed int) *session {
 // or FunctionCall. It takes and returns whether such a batch is open.
 func syncBeforeQueries(messages []byte, executed bool) (synced []byte, _ bool) {
 	framer := codec.NewFrontendFramer(codec.MaxBody)
-	for m := range framer.Messages(&messages) {
+	for m, err := range framer.Messages(&messages) {
+		if err != nil {
+			panic(err) // the generator makes only whole messages
+		}
 		whole := m.Type() == codec.TypeQuery || m.Type() == codec.TypeFunctionCall
 		if whole && executed {
 			synced = append(synced, syncMessage...)
