@@ -66,9 +66,10 @@ func copyBothWays(w *world) {
 	c.do(query(copyIn))
 	line := strings.Repeat("0123456789abcdef", 1<<15) + "\n"
 	w.want(c.do(slices.Repeat(copyData(line), 24), copyDone), "C COPY 24")
-	c.send(query("COPY t TO STDOUT"))
+	// 48 MiB, since Linux may grow a receive buffer to 32 MiB and each send buffer to 4.
+	c.send(query("COPY (SELECT line FROM t, generate_series(1, 4)) TO STDOUT"))
 	w.until("EXISTS (SELECT FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'ClientWrite')")
-	w.want(c.await(), strings.Repeat("; d "+abridge([]byte(line)), 24)+"; c; C COPY 24; Z I")
+	w.want(c.await(), strings.Repeat("; d "+abridge([]byte(line)), 96)+"; c; C COPY 96; Z I")
 }
 
 func TestALargeCopyArrivesIntact(t *testing.T) { sameAsDirect(t, copyBothWays) }
