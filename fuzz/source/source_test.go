@@ -1,4 +1,4 @@
-package fuzz
+package source_test
 
 import (
 	"bytes"

@@ -1,4 +1,4 @@
-package fuzz
+package login_test
 
 import (
 	"bytes"

@@ -1,4 +1,4 @@
-package fuzz
+package rewrite_test
 
 import (
 	"encoding/json"

@@ -1,4 +1,4 @@
-package fuzz
+package proxy_test
 
 import (
 	"bytes"

@@ -1,4 +1,4 @@
-package fuzz
+package router_test
 
 import (
 	"bytes"

@@ -1,4 +1,4 @@
-package fuzz
+package codec_test
 
 import (
 	"bytes"

@@ -1,4 +1,4 @@
-package fuzz
+package config_test
 
 import (
 	"errors"
