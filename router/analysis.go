@@ -97,11 +97,14 @@ const (
 	ReadOnlyBegin
 	// CopiesIn marks COPY ... FROM STDIN.
 	CopiesIn
+	// SetsPassword marks the form of ALTER ROLE that gives a password, which
+	// cannot also change the role's default settings.
+	SetsPassword
 )
 
 var effectNames = strings.Fields(`Writes ChangesSettings Listens CreatesTemp
 	TakesAdvisoryLock HoldsCursor Prepares Releases Taints ReadsSequence
-	ListsPrepared SeesSession PlainBegin ReadOnlyBegin CopiesIn`)
+	ListsPrepared SeesSession PlainBegin ReadOnlyBegin CopiesIn SetsPassword`)
 
 // String returns the effects' names joined by "|", or "none".
 func (e Effects) String() string {

@@ -66,6 +66,8 @@ type statementState struct {
 	inAtomicBody   bool // between BEGIN ATOMIC and its END
 	inUpdateTarget bool // between UPDATE and SET
 	sawQuery       bool // too late for EXECUTE to be a verb
+	// A role or a setting may be called password, so ALTER ROLE is judged whole.
+	sawPassword, sawSetOrRename bool
 	// callsAfterParen is set by DISTINCT ON (...) and OPERATOR(...), the only
 	// places where a call can come straight after a closing parenthesis.
 	callsAfterParen bool
@@ -202,8 +204,13 @@ func (s *statementState) keyword(key string) {
 		s.Effects |= Writes
 	case "share", "key", "no":
 		s.mark(Writes, s.prev.key == "for")
-	case "set":
-		s.inUpdateTarget = false
+	case "order", "limit", "offset", "fetch":
+		// The query after the list was in parentheses, so its verb went unseen.
+		s.inWithList = s.inWithList && s.depth > s.topDepth
+	case "set", "reset", "rename":
+		s.inUpdateTarget, s.sawSetOrRename = s.inUpdateTarget && key != "set", true
+	case "password":
+		s.sawPassword = s.sawPassword || !s.beforePrev.is("alter")
 	case "temp", "temporary":
 		s.mark(CreatesTemp, s.prev.is("create", "replace", "local", "global") ||
 			s.prev.key == "into" && !s.beforePrev.is("insert", "merge"))
@@ -339,6 +346,7 @@ func (a *Analyzer) endStatement() {
 	s.Effects |= s.Command.effects()
 	s.mark(Writes, s.depth > 0)
 	s.mark(ChangesSettings, len(s.Settings) > 0)
+	s.mark(SetsPassword, s.Command == AlterRole && s.sawPassword && !s.sawSetOrRename)
 	a.result.Effects |= s.Effects
 	a.result.Statements = append(a.result.Statements, s.Statement)
 	*s = statementState{head: head{items: s.head.items[:0]}}

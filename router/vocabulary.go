@@ -55,9 +55,9 @@ func buildVocabulary() map[string]*term {
 		xmlroot xmlserialize xmltable zone`,
 		func(t *term) { t.syntax = true })
 	// The other words that some rule looks for.
-	define(`atomic begin delete execute explain global hold insert key local merge
-		no ordinality recursive replace set share stdin stdout temp temporary
-		update verbose text uescape set_config current_setting`,
+	define(`alter atomic begin delete execute explain global hold insert key local merge
+		no ordinality password recursive rename replace reset set share stdin stdout
+		temp temporary update verbose text uescape set_config current_setting`,
 		func(*term) {})
 
 	means("in case distinct using natural nullif", "= <>")
