@@ -6,8 +6,25 @@ import (
 )
 
 // maxDecimalDigits is how many digits RisingWave's NUMERIC holds, and so the
-// precision of a NUMERIC that states none.
+// precision of a NUMERIC that is given only a scale.
 const maxDecimalDigits = 28
+
+// anyScale is the scale of a NUMERIC for which none has been stated.
+const anyScale = -1
+
+// An Avro decimal has one scale for all its values. Debezium's record gives each
+// value its own, and RisingWave reads it as NUMERIC.
+const (
+	// VariableDecimal is the full name of the Avro record that holds a NUMERIC
+	// with no stated scale.
+	VariableDecimal = variableDecimalNamespace + "." + variableDecimalName
+
+	variableDecimalNamespace = "io.debezium.data"
+	variableDecimalName      = "VariableScaleDecimal"
+	variableDecimalSchema    = `{"type":"record","name":"` + variableDecimalName + `","namespace":"` + variableDecimalNamespace +
+		`","fields":[{"name":"scale","type":"int"},{"name":"value","type":"bytes"}]}`
+	variableDecimalReference = `"` + VariableDecimal + `"`
+)
 
 // avroScalars holds the Avro schema of each type that needs no parameter.
 var avroScalars = map[typeKind]string{
@@ -31,7 +48,10 @@ type avroWriter struct {
 	textBuilder
 	// scale is that of a NUMERIC that states none.
 	scale int
-	err   *Error
+	// hasVariableDecimal is set once the schema defines that record, which Avro
+	// lets it do only once.
+	hasVariableDecimal bool
+	err                *Error
 }
 
 var underscores = strings.NewReplacer("-", "_", ".", "_")
@@ -48,6 +68,7 @@ func avroNamespace(topic string) string {
 // take returns what has been written, and starts afresh.
 func (w *avroWriter) take() string {
 	defer w.Reset()
+	w.hasVariableDecimal = false
 	return w.String()
 }
 
@@ -71,7 +92,7 @@ func (w *avroWriter) field(namespace string, f field) {
 		w.err = errorAt(f.position, invalidName, "%q cannot be the name of an Avro field", string(f.name)).
 			withHint("Use ASCII letters, digits and underscores, and do not start with a digit.")
 	}
-	if f.dataType.find(func(t *dataType) bool { return t.kind == kindStruct || t.kind == kindInterval }) != nil {
+	if f.dataType.holds(kindStruct) || f.dataType.holds(kindInterval) {
 		// Records and fixed types need names of their own, and a path is unique.
 		namespace += "." + string(f.name)
 	}
@@ -94,11 +115,7 @@ func (w *avroWriter) nullable(namespace string, t *dataType) {
 func (w *avroWriter) dataType(namespace string, t *dataType) {
 	switch t.kind {
 	case kindNumeric:
-		precision, scale := maxDecimalDigits, w.scale
-		if t.size != nil {
-			precision, scale = t.size[0], t.size[1]
-		}
-		fmt.Fprintf(w, `{"type":"bytes","logicalType":"decimal","precision":%d,"scale":%d}`, precision, scale)
+		w.numeric(t)
 	case kindInterval:
 		w.write(`{"type":"fixed","name":"Duration","namespace":"`, namespace, `","size":12,"logicalType":"duration"}`)
 	case kindArray:
@@ -113,5 +130,20 @@ func (w *avroWriter) dataType(namespace string, t *dataType) {
 		w.record(namespace, "Struct", t.fields, "")
 	default:
 		w.write(avroScalars[t.kind])
+	}
+}
+
+func (w *avroWriter) numeric(t *dataType) {
+	const decimal = `{"type":"bytes","logicalType":"decimal","precision":%d,"scale":%d}`
+	switch {
+	case t.size != nil:
+		fmt.Fprintf(w, decimal, t.size[0], t.size[1])
+	case w.scale != anyScale:
+		fmt.Fprintf(w, decimal, maxDecimalDigits, w.scale)
+	case w.hasVariableDecimal:
+		w.write(variableDecimalReference)
+	default:
+		w.write(variableDecimalSchema)
+		w.hasVariableDecimal = true
 	}
 }

@@ -2,7 +2,6 @@ package rewrite
 
 import (
 	"cmp"
-	"fmt"
 	"strings"
 	"text/template"
 
@@ -106,9 +105,6 @@ type topicPlanner struct {
 
 func newTopicPlanner(k *Kafka) (*topicPlanner, error) {
 	p := &topicPlanner{Kafka: k}
-	if k.NumericScale < 0 || k.NumericScale > maxDecimalDigits {
-		return nil, fmt.Errorf("expected a numeric scale from 0 to %d", maxDecimalDigits)
-	}
 	if k.TopicName == "" {
 		return p, nil
 	}

@@ -173,7 +173,7 @@ func (p *preset) checkReadable(col column) {
 	case kindJSONB:
 		err.Hint = "Use VARCHAR, and cast it to JSONB in a generated column or a view."
 	case kindNumeric:
-		err.Hint = fmt.Sprintf("Use NUMERIC, and give the scale as WITH (numeric_scale = %d).", t.size[1])
+		err.Hint = fmt.Sprintf("Use NUMERIC. To give the topic that scale, say WITH (numeric_scale = %d).", t.size[1])
 	default:
 		err.Hint = fmt.Sprintf("Use %s with no size.", t.kind)
 	}

@@ -13,7 +13,7 @@ import (
 func presetConfig() rewrite.Config {
 	return rewrite.Config{
 		Kafka: &rewrite.Kafka{
-			Brokers: []string{"kafka:29092"}, Registry: "http://schema-registry:8081", NumericScale: rewrite.DefaultNumericScale,
+			Brokers: []string{"kafka:29092"}, Registry: "http://schema-registry:8081",
 		},
 		RisingWave: rewrite.RisingWave{
 			Servers:       []string{"stream"},
@@ -177,6 +177,7 @@ func TestMistakesHaveAPosition(t *testing.T) {
 		{"ALTER TABLE t ADD a INT^, ADD b INT", "0A000", "one column"},
 		{"ALTER TABLE t ADD COLUMN ^a INT AS 1", "0A000", "generated"},
 		{"ALTER TABLE t ADD COLUMN ^a INT NOT NULL", "0A000", "DEFAULT"},
+		{"CREATE TOPIC t (a ^TIMESTAMP(9))", "22023", "invalid size"},
 		{"CREATE TOPIC t (a INT ^DEFAULT 1)", "0A000", "DEFAULT"},
 		{"CREATE TOPIC t (a INT) WITH (^partitons = 1)", "22023", "partitons"},
 		{"CREATE TOPIC t (a INT) WITH (^partitions = 0)", "22023", "whole number"},
@@ -201,7 +202,8 @@ func TestAvroSchema(t *testing.T) {
 		"boolean": `"boolean"`, "smallint": `"int"`, "integer": `"int"`, "bigint": `"long"`,
 		"real": `"float"`, "float(24)": `"float"`, "float": `"double"`, "double": `"double"`, "double precision": `"double"`,
 		"varchar(9)": `"string"`, "text": `"string"`, "jsonb": `"string"`, "bytea": `"bytes"`,
-		"numeric":       `{"type":"bytes","logicalType":"decimal","precision":28,"scale":10}`,
+		"numeric": `{"type":"record","name":"VariableScaleDecimal","namespace":"io.debezium.data",` +
+			`"fields":[{"name":"scale","type":"int"},{"name":"value","type":"bytes"}]}`,
 		"decimal(9)":    `{"type":"bytes","logicalType":"decimal","precision":9,"scale":0}`,
 		"date":          `{"type":"int","logicalType":"date"}`,
 		"time":          `{"type":"long","logicalType":"time-micros"}`,

@@ -120,13 +120,6 @@ func (v *viewSync) resolveSink(progress Progress) (Step, error) {
 			Hint:    "Nothing checks that it is unique: rows with the same key overwrite each other.",
 		})
 	}
-	isNumeric := func(t *dataType) bool { return t.kind == kindNumeric }
-	if !def.stated.has("numeric_scale") && slices.ContainsFunc(def.fields, func(f field) bool { return f.dataType.find(isNumeric) != nil }) {
-		step.Notices = append(step.Notices, Notice{
-			Message: fmt.Sprintf("topic %q keeps %d digits after the point of a NUMERIC", def.topic, def.scale),
-			Hint:    "To keep another number of them, say WITH (numeric_scale = n).",
-		})
-	}
 	return step, nil
 }
 
@@ -150,9 +143,8 @@ func (v *viewSync) definition(progress Progress) (def topicDef, ownKey bool, err
 	def = v.topic
 	def.fields = described.fields
 	for _, f := range def.fields {
-		if f.dataType.find(func(t *dataType) bool { return t.kind == kindTimestamp }) != nil {
-			return def, false, errorAt(0, featureNotSupported, "a sink cannot encode the TIMESTAMP in column %q", string(f.name)).
-				withHint("Cast it to TIMESTAMPTZ in the view.")
+		if err := checkSinkable(f, def.scale); err != nil {
+			return def, false, err
 		}
 	}
 	visible := func(name ident) bool {
@@ -179,89 +171,24 @@ func (v *viewSync) definition(progress Progress) (def topicDef, ownKey bool, err
 	return def, slices.Equal(slices.Sorted(slices.Values(def.key)), slices.Sorted(slices.Values(described.key))), nil
 }
 
-// A description is what DESCRIBE says of a relation.
-type description struct {
-	// fields are the visible columns, all nullable: one NULL in a field that
-	// is not would stop the sink.
-	fields []field
-	key    identList
-}
-
-// The columns of DESCRIBE.
-const (
-	describedName = iota
-	describedType
-	describedHidden
-)
-
-func readDescription(rows [][][]byte) (description, error) {
-	var d description
-	if slices.ContainsFunc(rows, func(row [][]byte) bool { return len(row) <= describedHidden }) {
-		return d, errorAt(0, featureNotSupported, "DESCRIBE did not answer as RisingWave does")
+// checkSinkable refuses a column whose values a sink would not write whole. It
+// cuts them without a word, and DESCRIBE cannot tell whether any would be cut.
+func checkSinkable(f field, scale int) error {
+	refuse := func(format string) *Error { return errorAt(0, featureNotSupported, format, string(f.name)) }
+	switch t := f.dataType; {
+	case t.holds(kindTimestamp):
+		return refuse("a sink cannot encode the TIMESTAMP in column %q").withHint("Cast it to TIMESTAMPTZ in the view.")
+	case t.holds(kindInterval):
+		return refuse("a sink would cut the INTERVAL in column %q to milliseconds, and stop at a negative one").
+			withHint("Cast it to VARCHAR in the view.")
+	case t.holds(kindNumeric) && scale == anyScale:
+		// Scale 28 would lose nothing here, but RisingWave could then read no
+		// value of 8 or more back from the topic.
+		return refuse("a sink would cut the NUMERIC in column %q to a fixed scale, and none is given").withHint(
+			"Say how many digits to keep after the point, as WITH (numeric_scale = 2) before AS; " +
+				"or keep them all by casting the column to VARCHAR.")
 	}
-	for len(rows) > 0 && rows[0][describedHidden] != nil {
-		row, members := rows[0], membersOf(rows)
-		rows = rows[1+len(members):]
-		if string(row[describedHidden]) == "true" {
-			continue
-		}
-		f, err := readField("", row, members)
-		if err != nil {
-			err.Message = fmt.Sprintf("column %s: %s", row[describedName], err.Message)
-			return d, err
-		}
-		d.fields = append(d.fields, f)
-	}
-	if len(rows) > 0 && string(rows[0][describedName]) == "primary key" {
-		for name := range strings.SplitSeq(string(rows[0][describedType]), ",") {
-			// A view ordered by its key has a column in it twice.
-			if name := ident(strings.Trim(strings.TrimSpace(name), `"`)); !slices.Contains(d.key, name) {
-				d.key = append(d.key, name)
-			}
-		}
-	}
-	return d, nil
-}
-
-// membersOf returns the rows that spell out the first one: a.b for a struct,
-// and a[1] for an array of them.
-func membersOf(rows [][][]byte) [][][]byte {
-	parent, n := string(rows[0][describedName]), 1
-	for ; n < len(rows); n++ {
-		name := string(rows[n][describedName])
-		if !strings.HasPrefix(name, parent+".") && !strings.HasPrefix(name, parent+"[") {
-			break
-		}
-	}
-	return rows[1:n]
-}
-
-func readField(prefix string, row [][]byte, members [][][]byte) (field, *Error) {
-	f := field{name: ident(strings.TrimPrefix(string(row[describedName]), prefix))}
-	if c := newCursor(string(f.name), router.Dialect{}); c.peek().Kind == router.QuotedIdent {
-		f.name = c.label()
-	}
-	var err *Error
-	switch text := string(row[describedType]); {
-	case text == "struct[]" && len(members) > 0:
-		var elem field
-		elem, err = readField("", members[0], members[1:])
-		f.dataType = &dataType{kind: kindArray, elem: elem.dataType}
-	case text == "struct":
-		f.dataType = &dataType{kind: kindStruct}
-		for len(members) > 0 && err == nil {
-			inner := membersOf(members)
-			var member field
-			member, err = readField(string(row[describedName])+".", members[0], inner)
-			f.dataType.fields, members = append(f.dataType.fields, member), members[1+len(inner):]
-		}
-	default:
-		c := newCursor(text, router.Dialect{})
-		f.dataType = c.dataType(0)
-		c.expectEnd()
-		err = c.err
-	}
-	return f, err
+	return nil
 }
 
 func (p *preset) dropView() []Step {

@@ -22,8 +22,9 @@ type TopicCommand struct {
 	// topic with no key or a raw one.
 	KeySchema, ValueSchema string
 
-	// Field is the Avro field that AlterTopic adds to the value.
-	Field string
+	// Field is the Avro field that AlterTopic adds to the value. If it defines
+	// [VariableDecimal] and so does the value already, add FieldByReference.
+	Field, FieldByReference string
 }
 
 // Columns names the columns of the command's rows, if it has any.
@@ -167,7 +168,7 @@ func (p *topicPlanner) takeOptions(c *cursor, def *topicDef, list *options) {
 	}
 	def.partitions = c.takeInt(list, "partitions", 1, math.MaxInt32, p.Partitions)
 	def.replicas = c.takeInt(list, "replicas", 1, math.MaxInt16, p.Replicas)
-	def.scale = c.takeInt(list, "numeric_scale", 0, maxDecimalDigits, p.NumericScale)
+	def.scale = c.takeInt(list, "numeric_scale", 0, maxDecimalDigits, anyScale)
 }
 
 // takeKeyFormat removes the option key_format, and reports whether it is raw.
@@ -297,12 +298,13 @@ func (p *topicPlanner) addColumn(c *cursor, topic, reference string, col column,
 		return Step{}
 	}
 	f := field{name: col.name, dataType: col.dataType, position: col.position}
-	w := avroWriter{scale: p.NumericScale}
+	w := avroWriter{scale: anyScale}
 	if w.field(avroNamespace(topic), f); w.err != nil {
 		c.fail(w.err)
 	}
-	step := topicStep("ALTER TOPIC "+reference+" ADD COLUMN "+ifNotExists(conditional)+f.String(),
-		&TopicCommand{Command: router.AlterTopic, Topics: []string{topic}, Field: w.take()})
+	command := &TopicCommand{Command: router.AlterTopic, Topics: []string{topic}, Field: w.take()}
+	command.FieldByReference = strings.Replace(command.Field, variableDecimalSchema, variableDecimalReference, 1)
+	step := topicStep("ALTER TOPIC "+reference+" ADD COLUMN "+ifNotExists(conditional)+f.String(), command)
 	step.Conditional = conditional
 	return step
 }

@@ -96,6 +96,11 @@ func (t *dataType) find(test func(*dataType) bool) *dataType {
 	return t.elem.find(test)
 }
 
+// holds reports whether t is of a kind, or has a part that is.
+func (t *dataType) holds(kind typeKind) bool {
+	return t.find(func(part *dataType) bool { return part.kind == kind }) != nil
+}
+
 func (c *cursor) dataType(depth int) *dataType {
 	t := &dataType{position: c.position()}
 	switch {
@@ -176,6 +181,7 @@ func (c *cursor) checkSize(t *dataType, name string) {
 	const (
 		realBits     = 24   // FLOAT(p) is REAL up to here
 		maxPrecision = 1000 // of NUMERIC, in PostgreSQL
+		maxFraction  = 6    // of a second: the Avro types count microseconds
 	)
 	valid := len(t.size) == 1
 	switch {
@@ -189,7 +195,9 @@ func (c *cursor) checkSize(t *dataType, name string) {
 			t.size = append(t.size, 0)
 		}
 		valid = len(t.size) == 2 && 0 < t.size[0] && t.size[0] <= maxPrecision && t.size[1] <= t.size[0]
-	case t.kind != kindVarchar && !strings.HasPrefix(name, "time"):
+	case strings.HasPrefix(name, "time"):
+		valid = valid && t.size[0] <= maxFraction
+	case t.kind != kindVarchar:
 		valid = false
 	}
 	if !valid {

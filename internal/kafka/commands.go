@@ -222,8 +222,11 @@ func (o *Outcome) alter(ctx context.Context, command *rewrite.TopicCommand, cond
 		o.skip("column %q of topic %q already exists", added.Name, topic)
 		return nil
 	}
-	schema := state.value.Schema
-	if schema.Schema, err = withField(schema.Schema, command.Field); err != nil {
+	schema, field := state.value.Schema, command.Field
+	if slices.ContainsFunc(fields, avroField.definesVariableDecimal) {
+		field = command.FieldByReference
+	}
+	if schema.Schema, err = withField(schema.Schema, field); err != nil {
 		return err
 	}
 	return o.register(ctx, state.value, schema)

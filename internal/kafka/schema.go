@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/pgshunt/pgshunt/rewrite"
 )
 
 // sqlTypes names the SQL type that each Avro type, or logical type, reads as.
@@ -14,11 +16,11 @@ var sqlTypes = map[string]string{
 	"boolean": "boolean", "int": "integer", "long": "bigint", "float": "real", "double": "double precision",
 	"string": "character varying", "bytes": "bytea", "date": "date", "time-micros": "time without time zone",
 	"timestamp-micros": "timestamp with time zone", "local-timestamp-micros": "timestamp without time zone",
-	"duration": "interval",
+	"duration": "interval", rewrite.VariableDecimal: "numeric",
 }
 
 // avroType is a schema in any of its three JSON forms: a name, a union or an
-// object. It keeps what bears on the data, and not names, docs or defaults.
+// object. It keeps what bears on the data, and not docs or defaults.
 type avroType struct {
 	union []avroType
 	avroObject
@@ -26,6 +28,7 @@ type avroType struct {
 
 type avroObject struct {
 	Type             string
+	Name, Namespace  string
 	LogicalType      string
 	Precision, Scale int
 	Fields           []avroField
@@ -51,6 +54,19 @@ func isNull(t avroType) bool { return t.Type == "null" }
 
 func (t avroType) nullable() bool { return slices.ContainsFunc(t.union, isNull) }
 
+func (t avroType) isVariableDecimal() bool {
+	return t.Name == rewrite.VariableDecimal || t.Namespace+"."+t.Name == rewrite.VariableDecimal
+}
+
+// definesVariableDecimal reports whether t is that record, or has it in a part.
+func (t *avroType) definesVariableDecimal() bool {
+	return t != nil && (t.isVariableDecimal() || t.Items.definesVariableDecimal() || t.Values.definesVariableDecimal() ||
+		slices.ContainsFunc(t.union, func(member avroType) bool { return member.definesVariableDecimal() }) ||
+		slices.ContainsFunc(t.Fields, avroField.definesVariableDecimal))
+}
+
+func (f avroField) definesVariableDecimal() bool { return f.Type.definesVariableDecimal() }
+
 // sql returns the type as SQL names it, or as Avro does if SQL has no name.
 func (t avroType) sql() string {
 	var parts []string
@@ -60,6 +76,8 @@ func (t avroType) sql() string {
 			parts = append(parts, member.sql())
 		}
 		return strings.Join(parts, " or ")
+	case t.isVariableDecimal():
+		return sqlTypes[rewrite.VariableDecimal]
 	case name == "record":
 		for _, f := range t.Fields {
 			parts = append(parts, f.String())

@@ -222,18 +222,44 @@ func TestPresetInAPipelineAndAMultiStatementQuery(t *testing.T) {
 func TestEveryTypeMakesTheRoundTrip(t *testing.T) {
 	s := startStack(t, mode{pool: "session"})
 	s.run(`CREATE TABLE a (id INT PRIMARY KEY, b BOOLEAN NOT NULL, l BIGINT DEFAULT 1, r REAL, d FLOAT, n NUMERIC, t TEXT,
-		y BYTEA, "Day" DATE, tm TIME, tz TIMESTAMPTZ, iv INTERVAL, list INT[][], m MAP(VARCHAR, INTERVAL),
+		y BYTEA, "Day" DATE, tm TIME, tz TIMESTAMPTZ, iv INTERVAL, list INT[][], m MAP(VARCHAR, DATE),
 		st STRUCT<x INT, "In" STRUCT<y TEXT>>, sts STRUCT<z REAL>[], local TIMESTAMP, twice INT AS id * 2)`)
-	s.wantError("CREATE MATERIALIZED VIEW b AS SELECT * FROM a", "0A000", `"local"`, "Cast it")
-	s.run(`CREATE MATERIALIZED VIEW b AS
-		SELECT id, b, l, r, d, n, t, y, "Day", tm, tz, iv, list, m, st, sts, local::timestamptz AS local FROM a`)
-	wantLines(t, "notices", s.notices, `topic "b" keeps 10 digits after the point of a NUMERIC`)
+	s.run(`CREATE MATERIALIZED VIEW b WITH (numeric_scale = 10) AS
+		SELECT id, b, l, r, d, n, t, y, "Day", tm, tz, iv::varchar AS iv, list, m, st, sts, local::timestamptz AS local FROM a`)
+	wantLines(t, "notices", s.notices)
 	s.wantRows("DESCRIBE TOPIC b", "id|integer|true|true", "b|boolean|true|false", "l|bigint|true|false", "r|real|true|false",
 		"d|double precision|true|false", "n|numeric(28,10)|true|false", "t|character varying|true|false", "y|bytea|true|false",
 		"Day|date|true|false", "tm|time without time zone|true|false", "tz|timestamp with time zone|true|false",
-		"iv|interval|true|false", "list|integer[][]|true|false", "m|map(character varying,interval)|true|false",
+		"iv|character varying|true|false", "list|integer[][]|true|false", "m|map(character varying,date)|true|false",
 		"st|struct<x integer, In struct<y character varying>>|true|false", "sts|struct<z real>[]|true|false",
 		"local|timestamp with time zone|true|false")
+}
+
+func TestViewIsRefusedIfItsSinkWouldCutAValue(t *testing.T) {
+	s := startStack(t, mode{pool: "session"})
+	s.run("CREATE TABLE a (id INT PRIMARY KEY, n NUMERIC, deep STRUCT<x NUMERIC[]>, iv INTERVAL, m MAP(VARCHAR, INTERVAL), ts TIMESTAMP)")
+	before := s.state()
+	for column, hint := range map[string]string{
+		"n": "numeric_scale", "deep": "numeric_scale", "iv": "VARCHAR", "m": "VARCHAR", "ts": "TIMESTAMPTZ",
+	} {
+		s.wantError("CREATE MATERIALIZED VIEW b AS SELECT id, "+column+" FROM a", "0A000", `"`+column+`"`, hint)
+	}
+	wantLines(t, "after the refusals", s.state(), before...)
+	s.run("CREATE MATERIALIZED VIEW b WITH (numeric_scale = 0) AS SELECT id, n FROM a")
+	s.wantRows("DESCRIBE TOPIC b", "id|integer|true|true", "n|numeric(28,0)|true|false")
+}
+
+func TestBareNumericKeepsEachValuesScale(t *testing.T) {
+	s := startStack(t, mode{pool: "session"})
+	const create = "CREATE TABLE IF NOT EXISTS a (k NUMERIC PRIMARY KEY, n NUMERIC[])"
+	s.run(create, create, "ALTER TABLE a ADD m NUMERIC", "CREATE TABLE b (id INT)", "ALTER TABLE b ADD n NUMERIC[]", "ALTER TABLE b ADD m NUMERIC")
+	s.wantColumns("DESCRIBE a", "k|numeric", "n|numeric[]", "m|numeric")
+	s.wantRows("DESCRIBE TOPIC a", "k|numeric|false|true", "n|numeric[]|true|false", "m|numeric|true|false")
+	for _, subject := range []string{"a-key", "a-value", "b-value"} {
+		if schema := s.kafka.Schema(subject); strings.Count(schema, `"VariableScaleDecimal"`) != 1 {
+			t.Errorf("%s must define the record once: %s", subject, schema)
+		}
+	}
 }
 
 func TestKeyOfASink(t *testing.T) {

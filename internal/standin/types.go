@@ -23,6 +23,9 @@ type sqlType struct {
 	kind    string
 	members []column
 	element *sqlType
+	// variableScale marks a numeric that is Debezium's record in Avro, which a
+	// source reads and a sink cannot write.
+	variableScale bool
 }
 
 func (t sqlType) String() string {
@@ -116,6 +119,7 @@ func readAvro(schema []byte) sqlType {
 	}
 	var node struct {
 		Type, LogicalType string
+		Name, Namespace   string
 		Items, Values     json.RawMessage
 		Fields            []struct {
 			Name string
@@ -124,6 +128,9 @@ func readAvro(schema []byte) sqlType {
 	}
 	if json.Unmarshal(schema, &node) != nil {
 		node.Type = strings.Trim(string(schema), `"`)
+	}
+	if name := "io.debezium.data.VariableScaleDecimal"; node.Type == name || node.Namespace+"."+node.Name == name {
+		return sqlType{kind: "numeric", variableScale: true}
 	}
 	switch node.Type {
 	case "array":
@@ -149,7 +156,7 @@ func readAvro(schema []byte) sqlType {
 // as another. It does not widen, and it has no way with a timestamp.
 func encodes(t, avro sqlType) bool {
 	written := strings.NewReplacer("smallint", "integer", "jsonb", "character varying").Replace(t.String())
-	return written == avro.String() && !strings.Contains(written, "timestamp without")
+	return written == avro.String() && !avro.variableScale && !strings.Contains(written, "timestamp without")
 }
 
 // describe returns the rows of DESCRIBE for a column.
