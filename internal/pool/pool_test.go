@@ -73,6 +73,17 @@ func TestWaitersAreServedInOrderAcrossLoops(t *testing.T) {
 	}
 }
 
+func TestAWaitThatIsTriedAgainKeepsItsPlace(t *testing.T) {
+	o := newOwner(pool.Limits{Size: 1})
+	for _, since := range []time.Duration{4, 8, 6, 2, 9} {
+		o.wait(since.String(), pool.Fit{}, since)
+	}
+	if expired := o.Expire(7); !slices.Equal(expired, []string{"2ns", "4ns", "6ns"}) {
+		t.Errorf("expired %v", expired)
+	}
+	o.want(t, 1, "8ns")
+}
+
 func TestOneWaiterOpensOneConnection(t *testing.T) {
 	o := newOwner(pool.Limits{Size: 5})
 	o.wait("a", pool.Fit{}, 1)

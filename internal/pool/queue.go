@@ -23,7 +23,9 @@ type link[W comparable] struct {
 	queued     bool
 }
 
-// queue is an intrusive list, so that waiting does not allocate.
+// queue is an intrusive list, so that waiting does not allocate. It is in the
+// order in which the waits began, which for one that is tried again is earlier
+// than its push.
 type queue[W comparable] struct {
 	first, last *link[W]
 	length      int
@@ -31,12 +33,19 @@ type queue[W comparable] struct {
 
 func (q *queue[W]) push(l *link[W], value W, since time.Duration) {
 	*l = link[W]{value: value, since: since, prev: q.last, queued: true}
-	if q.last == nil {
+	for l.prev != nil && l.prev.since > since {
+		l.prev, l.next = l.prev.prev, l.prev
+	}
+	if l.prev == nil {
 		q.first = l
 	} else {
-		q.last.next = l
+		l.prev.next = l
 	}
-	q.last = l
+	if l.next == nil {
+		q.last = l
+	} else {
+		l.next.prev = l
+	}
 	q.length++
 }
 
