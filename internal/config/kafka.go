@@ -29,10 +29,9 @@ type Kafka struct {
 	RegistryLogin KafkaLogin `yaml:"registry_login"`
 	RegistryTLS   *ClientTLS `yaml:"registry_tls"`
 
-	TopicName    string `yaml:"topic_name"`
-	Partitions   int    `yaml:"partitions"`
-	Replicas     int    `yaml:"replicas"`
-	NumericScale int    `yaml:"numeric_scale"`
+	TopicName  string `yaml:"topic_name"`
+	Partitions int    `yaml:"partitions"`
+	Replicas   int    `yaml:"replicas"`
 
 	Advertised KafkaAdvertised `yaml:"advertised"`
 }
@@ -82,7 +81,7 @@ type KafkaAdvertised struct {
 }
 
 func (k *Kafka) setDefaults() {
-	k.Timeout, k.NumericScale = 10*time.Second, rewrite.DefaultNumericScale
+	k.Timeout = 10 * time.Second
 }
 
 // validate returns what plans need to know. A preset needs the passwords.
@@ -134,7 +133,7 @@ func (k *Kafka) forEngine(at place, hasPreset bool) *rewrite.Kafka {
 		Mechanism:     k.SASL.Mechanism,
 		Login:         login(k.SASL.KafkaLogin, "password_secret", a.PasswordSecret),
 		RegistryLogin: login(k.RegistryLogin, "registry_password_secret", a.RegistryPasswordSecret),
-		TopicName:     k.TopicName, Partitions: k.Partitions, Replicas: k.Replicas, NumericScale: k.NumericScale,
+		TopicName:     k.TopicName, Partitions: k.Partitions, Replicas: k.Replicas,
 	}
 }
 
