@@ -50,11 +50,27 @@ var actions = map[string]action{
 	"RESUME":      {"[database]", "End a PAUSE or KILL", func(c *Console, in call) error { return c.Proxy.Resume(in.argument) }},
 	"KILL":        {"[database]", "End every client and server connection at once, and pause", (*Console).kill},
 	"KILL_CLIENT": {"id", "End one client of SHOW CLIENTS", (*Console).killClient},
+	"RECONNECT":   {"[database]", "Replace the pooled server connections, each once it is free", (*Console).reconnect},
 	"RELOAD":      {"", "Read the configuration again", (*Console).reload},
 }
 
 // courtesies are what drivers send of their own accord, and their tags. They do nothing.
 var courtesies = map[string]string{"": "PING", "SET": "SET", "BEGIN": "BEGIN", "COMMIT": "COMMIT", "ROLLBACK": "ROLLBACK"}
+
+// driverSettings is the first words of what a courtesy SET may name. Any other
+// is refused, as in PgBouncer it would have changed the configuration.
+var driverSettings = []string{
+	"application_name", "bytea_output", "characteristics", "client_encoding", "client_min_messages", "datestyle",
+	"default_transaction_isolation", "default_transaction_read_only", "extra_float_digits", "intervalstyle", "lock_timeout",
+	"names", "search_path", "standard_conforming_strings", "statement_timeout", "time", "timezone", "transaction",
+}
+
+func setsDriverSetting(words []string) bool {
+	if len(words) > 1 && (strings.EqualFold(words[0], "SESSION") || strings.EqualFold(words[0], "LOCAL")) {
+		words = words[1:]
+	}
+	return len(words) > 0 && slices.Contains(driverSettings, strings.ToLower(words[0]))
+}
 
 // Wants implements intercept.Handler.
 func (*Console) Wants(router.Command) bool { return true }
@@ -69,6 +85,9 @@ func (c *Console) Match(request intercept.Request) (intercept.Statement, error) 
 	if len(words) > 0 {
 		st.tag, words = strings.ToUpper(words[0]), words[1:]
 	}
+	if st.tag == "SET" && !setsDriverSetting(words) {
+		return nil, pgerr.New(pgerr.FeatureNotSupported, "the console cannot change a setting", "Edit the configuration file, and then RELOAD.")
+	}
 	if tag, ok := courtesies[st.tag]; ok {
 		st.tag = tag
 		return st, nil
@@ -77,7 +96,7 @@ func (c *Console) Match(request intercept.Request) (intercept.Statement, error) 
 		st.argument = words[0]
 	}
 	if st.tag == "SHOW" {
-		if st.report = reports()[strings.ToUpper(st.argument)]; st.report == nil || len(words) > 1 {
+		if st.report = reports[strings.ToUpper(st.argument)]; st.report == nil || len(words) > 1 {
 			return nil, pgerr.New(pgerr.SyntaxError, fmt.Sprintf("the console cannot show %q", strings.Join(words, " ")), helpHint)
 		}
 		return st, nil
@@ -131,13 +150,16 @@ func (st *statement) Columns() []string {
 	return st.report.names()
 }
 
+// Types implements intercept.Typed.
+func (st *statement) Types() []intercept.Type { return st.report.types() }
+
 // Run implements intercept.Statement.
 func (st *statement) Run(ctx context.Context, session intercept.Session) (result intercept.Result, err error) {
 	c := st.console
 	result.Tag = st.tag
-	switch {
-	case !slices.Contains(c.Proxy.Config().Admin.Users, st.user):
-		err = pgerr.New(pgerr.InsufficientPrivilege, fmt.Sprintf("user %q is no longer in admin.users", st.user), "")
+	switch admin := &c.Proxy.Config().Admin; {
+	case !admin.MayWatch(st.user), st.action != nil && !slices.Contains(admin.Users, st.user):
+		err = pgerr.New(pgerr.InsufficientPrivilege, fmt.Sprintf("user %q is not in admin.users", st.user), "")
 	case st.report != nil:
 		result.Rows = st.report.rows(c)
 	case st.action != nil:
@@ -160,6 +182,12 @@ func (c *Console) pause(in call) error {
 func (c *Console) kill(in call) error {
 	c.checkDatabase(in)
 	c.Proxy.Kill(in.argument)
+	return nil
+}
+
+func (c *Console) reconnect(in call) error {
+	c.checkDatabase(in)
+	c.Proxy.Reconnect(in.argument)
 	return nil
 }
 

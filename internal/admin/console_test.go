@@ -145,6 +145,8 @@ func TestMistakes(t *testing.T) {
 		"PAUSE my-db": pgerr.SyntaxError, `KILL ""`: pgerr.SyntaxError, `PAUSE "db`: pgerr.SyntaxError,
 		"RELOAD x": pgerr.SyntaxError, "KILL_CLIENT": pgerr.SyntaxError, "KILL_CLIENT 0": pgerr.UndefinedObject,
 		"PAUSE; RESUME": pgerr.FeatureNotSupported, "RESUME": pgerr.NotInPrerequisiteState,
+		"SET default_pool_size = 50": pgerr.FeatureNotSupported, "SET pool.size = 50": pgerr.FeatureNotSupported, "SET": pgerr.FeatureNotSupported,
+		"SET SESSION TIME ZONE 'UTC'": "", "set DateStyle to ISO": "",
 	} {
 		if err := run(t, r.console, command); pgerr.Code(err) != sqlstate {
 			t.Errorf("%s: got %v, want %s", command, err, sqlstate)
@@ -213,15 +215,24 @@ func TestReportsOnAFullProxy(t *testing.T) {
 	})
 	r.await(t, "CLIENTS", map[string]string{"state": "waiting", "addr": "127.0.0.1"})
 	pinned := r.await(t, "CLIENTS", map[string]string{"application_name": "listener", "pinned": "listen"})
-	r.await(t, "SERVERS", map[string]string{"remote_pid": pinned["server_pid"], "client_id": pinned["id"], "port": fmt.Sprint(r.pg.Port)})
+	r.await(t, "SERVERS", map[string]string{"remote_pid": pinned["server_pid"], "ptr": pinned["link"], "link": pinned["ptr"], "port": fmt.Sprint(r.pg.Port)})
 	r.await(t, "ROUTES", map[string]string{"position": "1", "commands": "SELECT, INSERT", "server": "main"})
 	r.await(t, "CONFIG", map[string]string{"key": "pool.size", "value": "1", "default": "20", "changeable": "yes"})
 	r.await(t, "CONFIG", map[string]string{"key": "listen", "value": "127.0.0.1:0", "changeable": "no"})
+	r.await(t, "CONFIG", map[string]string{"key": "max_client_conn", "value": "4"})
 	r.await(t, "HEALTH", map[string]string{"server": "main", "node": "primary", "state": "up"})
+	r.await(t, "DATABASES", map[string]string{
+		"name": r.database, "host": "127.0.0.1", "port": fmt.Sprint(r.pg.Port), "pool_size": "1",
+		"current_connections": "2", "current_client_connections": "3", "paused": "0",
+	})
+	r.await(t, "USERS", map[string]string{"name": "postgres", "current_connections": "2", "current_client_connections": "3"})
+	r.await(t, "LISTS", map[string]string{"list": "used_servers", "items": "2"})
 
 	expect(t, "", run(t, holder, "COMMIT"))
 	expect(t, "", <-waited)
 	r.await(t, "STATS", map[string]string{"database": r.database, "total_xact_count": "4"})
+	r.await(t, "STATS_TOTALS", map[string]string{"database": r.database, "xact_count": "4"})
+	r.await(t, "TOTALS", map[string]string{"name": "total_xact_count", "value": "4"})
 	expect(t, "", run(t, r.console, "KILL_CLIENT "+pinned["id"]))
 	r.await(t, "POOLS", map[string]string{"cl_active": "2", "sv_pinned": "0"})
 }
@@ -290,6 +301,7 @@ func TestDrainDoesNotWaitForAPause(t *testing.T) {
 	query := background(func() error { return run(t, waiter, "SELECT 1") })
 	login := background(func() error { return tryLogin(t, r.URL(r.database)) })
 	r.await(t, "POOLS", map[string]string{"cl_waiting": "1"})
+	r.await(t, "STATE", map[string]string{"key": "paused", "value": "yes"})
 	proxytest.Eventually(t, "the login is held", func() bool { return r.Snapshot().Clients == 3 })
 	expect(t, "", r.Shutdown(t.Context()))
 	expect(t, pgerr.AdminShutdown, <-query)
@@ -305,4 +317,36 @@ func TestKill(t *testing.T) {
 	r.await(t, "POOLS", map[string]string{"database": r.database, "paused": "1", "sv_active": "0"})
 	expect(t, "", run(t, r.console, "RESUME"))
 	r.connect(t, "CREATE TABLE t ()")
+}
+
+func TestReconnect(t *testing.T) {
+	r := start(t, pooled)
+	busy := r.connect(t, "BEGIN")
+	pid := func() (pid int) {
+		expect(t, "", busy.QueryRow(t.Context(), "SELECT pg_backend_pid()").Scan(&pid))
+		return pid
+	}
+	before := pid()
+	expect(t, "", run(t, r.console, "RECONNECT "+r.database))
+	r.await(t, "SERVERS", map[string]string{"remote_pid": fmt.Sprint(before), "close_needed": "1"})
+	if pid() != before {
+		t.Error("the connection was replaced during a transaction")
+	}
+	expect(t, "", run(t, busy, "COMMIT"))
+	if pid() == before {
+		t.Error("the connection was not replaced")
+	}
+}
+
+func TestStatsUsersOnlyWatch(t *testing.T) {
+	t.Parallel()
+	p := proxytest.Start(t, serverConfig(pgtest.Shared(t).URL(""))+"admin: {stats_users: postgres}")
+	console := pgtest.Connect(t, p.URL("pgbouncer"))
+	for _, row := range proxytest.Show(t, console, "SHOW HELP") {
+		if command := row["command"]; strings.HasPrefix(command, "SHOW") {
+			expect(t, "", run(t, console, command))
+		} else {
+			expect(t, pgerr.InsufficientPrivilege, run(t, console, strings.NewReplacer("[database]", "", " id", " 1").Replace(command)))
+		}
+	}
 }

@@ -41,7 +41,7 @@ func TestManualAndDashboardNameRealThings(t *testing.T) {
 		}
 	}
 	for _, command := range listCommands(nil) {
-		if words, _, _ := strings.Cut(command[0], " ["); !strings.Contains(string(manual), "`"+words) {
+		if words, _, _ := strings.Cut(command.name, " ["); !strings.Contains(string(manual), "`"+words) {
 			t.Errorf("the manual lacks %s", words)
 		}
 	}

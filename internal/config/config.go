@@ -6,6 +6,7 @@ package config
 
 import (
 	"log/slog"
+	"slices"
 	"time"
 
 	"github.com/pgshunt/pgshunt/internal/upstream"
@@ -112,6 +113,9 @@ type Auth struct {
 	AllowPasswordless bool `yaml:"allow_passwordless"`
 }
 
+// DefaultClients is above what most limits on open files allow.
+const DefaultClients = 50_000
+
 // Limits holds the points at which the proxy refuses. A ServerConnections or
 // IdleInTransaction of 0 is no limit.
 type Limits struct {
@@ -129,7 +133,14 @@ type Admin struct {
 	// Listen is zero if there is no HTTP listener.
 	Listen Address  `yaml:"listen"`
 	Users  []string `yaml:"users"`
-	Pprof  bool     `yaml:"pprof"`
+	// StatsUsers may use the console's SHOW commands, and no others.
+	StatsUsers []string `yaml:"stats_users"`
+	Pprof      bool     `yaml:"pprof"`
+}
+
+// MayWatch reports whether a user may open the console.
+func (a *Admin) MayWatch(user string) bool {
+	return slices.Contains(a.Users, user) || slices.Contains(a.StatsUsers, user)
 }
 
 // Log configures logging.
@@ -154,7 +165,7 @@ func (c *Config) setDefaults() {
 	}
 	c.Auth = Auth{Lookup: true}
 	c.Limits = Limits{
-		Clients:           50_000,
+		Clients:           DefaultClients,
 		LoginTimeout:      time.Minute,
 		PreparedPerClient: 10_000,
 		SettingsPerClient: 1000,

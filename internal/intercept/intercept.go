@@ -42,8 +42,8 @@ type Handler interface {
 
 // Statement is a claimed text. A prepared one is run many times.
 type Statement interface {
-	// Columns names the result's columns, which are all of type text. It is
-	// empty for a statement that returns no rows.
+	// Columns names the result's columns, which are of type text unless the
+	// Statement is Typed. It is empty for a statement that returns no rows.
 	Columns() []string
 	// Run executes the statement in a goroutine of its own. The context ends
 	// when the client cancels or leaves; the Session stays usable until Run
@@ -54,6 +54,23 @@ type Statement interface {
 	// fails, the proxy fails the client's open transaction.
 	Run(context.Context, Session) (Result, error)
 }
+
+// Typed is a Statement that has columns of other types than text.
+type Typed interface {
+	Statement
+	// Types has one entry for each of Columns.
+	Types() []Type
+}
+
+// Type is the OID of a column's type.
+type Type uint32
+
+// The types that the proxy can also send in binary format.
+const (
+	Int8 Type = 20
+	Int4 Type = 23
+	Text Type = 25
+)
 
 // Result is the outcome of one statement.
 type Result struct {

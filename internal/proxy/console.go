@@ -14,8 +14,8 @@ import (
 	"github.com/pgshunt/pgshunt/internal/stats"
 )
 
-// consoleNames is the databases that lead admin.users to the console. For
-// anyone else they are names like any other.
+// consoleNames is the databases that lead admin.users and admin.stats_users to
+// the console. For anyone else they are names like any other.
 var consoleNames = []string{"pgshunt", "pgbouncer"}
 
 var errNoServer = pgerr.New(pgerr.FeatureNotSupported, "the console takes only its own commands, one at a time", "SHOW HELP lists them.")
@@ -34,7 +34,7 @@ var consoleGreeting = &greeting{settings: state.NoSettings, reported: state.NewR
 })}
 
 func wantsConsole(cfg *config.Config, client *login.Client) bool {
-	return !client.Replication && slices.Contains(consoleNames, client.Database) && slices.Contains(cfg.Admin.Users, client.User)
+	return !client.Replication && slices.Contains(consoleNames, client.Database) && cfg.Admin.MayWatch(client.User)
 }
 
 // admitToConsole checks an administrator, whom no limit or pause holds up.
@@ -74,4 +74,14 @@ func (s *session) matchConsole(sql []byte) (claimed intercept.Statement, ok bool
 		return nil, s.refuse(pgerr.From(err, pgerr.InternalError))
 	}
 	return claimed, true
+}
+
+// Reconnect replaces the pooled connections to a database, or to AllDatabases:
+// the idle ones at once, and the others as their transactions end.
+func (p *Proxy) Reconnect(database string) {
+	p.eachPool(nil, func(pool *connPool) {
+		if pool.serves(database) {
+			pool.recycle()
+		}
+	})
 }

@@ -13,10 +13,6 @@ import (
 	"github.com/pgshunt/pgshunt/internal/stats"
 )
 
-// textOID is the type of every column that the proxy makes up. Its binary form
-// is the same as its text.
-const textOID = 25
-
 // match asks the handlers about a text, which is copied only if one wants its
 // command. It reports false if it has refused the message.
 func (s *session) match(sh *shape, sql []byte) (claimed intercept.Statement, ok bool) {
@@ -61,20 +57,9 @@ func (s *session) describeLocally(claimed intercept.Statement, formats []codec.F
 	if claimed == nil || len(claimed.Columns()) == 0 {
 		out.B = codec.AppendNoData(out.B)
 	} else {
-		out.B = appendTextColumns(out.B, claimed.Columns(), formats)
+		out.B = codec.AppendRowDescription(out.B, describeColumns(claimed, formats)...)
 	}
 	return true
-}
-
-func appendTextColumns(dst []byte, names []string, formats []codec.Format) []byte {
-	columns := make([]codec.Column, len(names))
-	for i, name := range names {
-		columns[i] = codec.Column{Name: []byte(name), TypeOID: textOID, TypeSize: -1, TypeModifier: -1}
-		if len(formats) > 0 {
-			columns[i].Format = formats[min(i, len(formats)-1)]
-		}
-	}
-	return codec.AppendRowDescription(dst, columns...)
 }
 
 // executeClaimed handles an Execute of the given size, and reports whether it is done with it.
@@ -134,18 +119,25 @@ func (s *session) startJob(sh *shape, claimed intercept.Statement, execute *code
 	ctx, cancel := context.WithCancel(s.worker.proxy.ctx)
 	j := &job{session: s, target: t, scope: scope, cancel: cancel, conns: make(map[string]*jobConn)}
 	s.job, s.phase = j, intercepting
+	var formats []codec.Format
+	if execute != nil {
+		formats = s.findPortal(execute.Portal).formats
+	}
 	g.users.Add(1)
 	go func() {
 		defer g.users.Add(-1)
 		defer cancel()
 		result, err := j.run(ctx, claimed, execute == nil)
+		if err == nil && len(claimed.Columns()) > 0 {
+			j.sendRows(&result, describeColumns(claimed, formats), execute)
+		}
 		s.worker.loop.Post(loop.Func(func() {
 			t.primary.observe(s.worker, sh.command, clock.Now()-started)
 			t.primary.counters(s.worker).Add(stats.Intercepts, 1)
 			if !j.end() {
 				return
 			}
-			s.answerJob(claimed, execute, &result, err)
+			s.answerJob(execute, &result, err)
 			s.conn.Skip(size)
 			s.settle()
 		}))
@@ -153,7 +145,7 @@ func (s *session) startJob(sh *shape, claimed intercept.Statement, execute *code
 }
 
 // answerJob sends the one outcome of a claimed statement.
-func (s *session) answerJob(claimed intercept.Statement, execute *codec.Execute, result *intercept.Result, err error) {
+func (s *session) answerJob(execute *codec.Execute, result *intercept.Result, err error) {
 	s.inspected = nil
 	s.resume()
 	switch {
@@ -167,10 +159,6 @@ func (s *session) answerJob(claimed intercept.Statement, execute *codec.Execute,
 		}
 		s.sendResult(result, execute.MaxRows)
 	default:
-		if columns := claimed.Columns(); len(columns) > 0 {
-			out := s.conn.Out()
-			out.B = appendTextColumns(out.B, columns, nil)
-		}
 		s.sendResult(result, 0)
 	}
 	if execute == nil {

@@ -23,10 +23,12 @@ const maxLedger = 1000
 // Snapshot is the proxy's counters and gauges. Its parts are read one after
 // another, so under load they need not add up exactly.
 type Snapshot struct {
-	// Clients includes those that are logging in, and Strangers is the
+	// Clients includes those that are LoggingIn, and Strangers is the
 	// connections that have yet to say who they are.
-	Clients, Strangers int
-	ClientLimit        int
+	Clients, LoggingIn, Strangers int
+	ClientLimit                   int
+	// Paused lists the paused databases, and may have AllDatabases.
+	Paused []string
 	// Refusals counts refused logins by SQLSTATE.
 	Refusals map[string]int64
 	// Pins counts pinned connections by reason. One can have several.
@@ -73,6 +75,19 @@ type PoolStatus struct {
 	Active, Idle, Dialing, Pinned int
 }
 
+// Add adds another pool's counts to s, which keeps its name.
+func (s *PoolStatus) Add(other *PoolStatus) {
+	s.Totals.Add(&other.Totals)
+	s.Open, s.Paused = s.Open || other.Open, s.Paused || other.Paused
+	s.LongestWait = max(s.LongestWait, other.LongestWait)
+	s.Clients += other.Clients
+	s.Waiting += other.Waiting
+	s.Active += other.Active
+	s.Idle += other.Idle
+	s.Dialing += other.Dialing
+	s.Pinned += other.Pinned
+}
+
 // NodeStatus is a node's health and latencies.
 type NodeStatus struct {
 	NodeName
@@ -108,20 +123,19 @@ func (p *connPool) totals() *Totals {
 }
 
 // ledger keeps the counters of pools that have been dropped.
-type ledger map[PoolName]*Totals
+type ledger map[PoolName]Totals
 
 func (l ledger) keep(p *connPool) {
 	name, totals := p.name(), p.totals()
 	if *totals == (Totals{}) {
 		return
 	}
-	if l[name] == nil && len(l) >= maxLedger {
+	if _, known := l[name]; !known && len(l) >= maxLedger {
 		name.Database, name.User = "", ""
 	}
-	if l[name] == nil {
-		l[name] = new(Totals)
-	}
-	l[name].Add(totals)
+	sum := l[name]
+	sum.Add(totals)
+	l[name] = sum
 }
 
 // poolStatuses gathers pools by name.
@@ -137,33 +151,19 @@ func (m poolStatuses) at(name PoolName) *PoolStatus {
 // Snapshot reads the counters and gauges. Its time on the event loops grows
 // with the number of server connections, not of clients.
 func (p *Proxy) Snapshot() *Snapshot {
-	g, pools := p.current.Load(), make(poolStatuses)
-	snapshot := &Snapshot{
-		Clients: int(p.clients.Load()), ClientLimit: p.budget.clients(g.config), Pins: make(map[string]int),
-	}
-	_, snapshot.Strangers = p.lobby.size()
-	for _, w := range p.workers {
-		w.loop.Call(func() { w.survey(pools, snapshot.Pins) })
-	}
+	g := p.current.Load()
+	snapshot := &Snapshot{Clients: int(p.clients.Load()), ClientLimit: p.ClientLimit(), Pins: make(map[string]int)}
+	visitors, strangers := p.lobby.size()
+	snapshot.LoggingIn, snapshot.Strangers = visitors-strangers, strangers
 	for _, name := range g.config.ServerNames() {
 		for _, n := range g.servers[name].nodes() {
 			snapshot.Nodes = append(snapshot.Nodes, n.status())
 		}
 	}
-
-	p.mu.Lock()
-	snapshot.Refusals = maps.Clone(p.refusals)
-	for name, totals := range p.ledger {
-		pools.at(name).Totals.Add(totals)
+	pools := p.readPools(snapshot)
+	for _, w := range p.workers {
+		w.survey(pools, snapshot.Pins)
 	}
-	for _, pool := range p.pools {
-		pool.report(pools.at(pool.name()))
-	}
-	for _, pr := range p.profiles {
-		pools.at(pr.home.primary.name()).Clients += pr.clients
-	}
-	p.mu.Unlock()
-
 	snapshot.Pools = slices.SortedFunc(maps.Values(pools), func(a, b *PoolStatus) int {
 		return cmp.Or(cmp.Compare(a.Database, b.Database), cmp.Compare(a.User, b.User),
 			cmp.Compare(a.Server, b.Server), cmp.Compare(a.Node, b.Node))
@@ -171,26 +171,64 @@ func (p *Proxy) Snapshot() *Snapshot {
 	return snapshot
 }
 
+// ClientLimit is limits.clients, or as many as the limit on open files allows.
+func (p *Proxy) ClientLimit() int { return p.budget.clients(p.config()) }
+
+// readPools returns the pools, and puts in the snapshot the rest of what
+// Proxy.mu guards. It only copies under that lock, which a loop takes whenever
+// a client leaves.
+func (p *Proxy) readPools(snapshot *Snapshot) poolStatuses {
+	type census struct {
+		home    *connPool
+		clients int
+	}
+	p.mu.Lock()
+	snapshot.Refusals = maps.Clone(p.refusals)
+	paused := pauses{databases: maps.Clone(p.paused.databases)}
+	gone, open := maps.Clone(p.ledger), slices.Collect(maps.Values(p.pools))
+	homes := make([]census, 0, len(p.profiles))
+	for _, pr := range p.profiles {
+		homes = append(homes, census{pr.home.primary, pr.clients})
+	}
+	p.mu.Unlock()
+
+	snapshot.Paused = slices.Sorted(maps.Keys(paused.databases))
+	pools := make(poolStatuses, len(open)+len(gone))
+	for name, totals := range gone {
+		pools.at(name).Totals = totals
+	}
+	for _, pool := range open {
+		status := pools.at(pool.name())
+		status.Open, status.Paused = true, paused.covers(pool.database)
+		pool.report(status)
+	}
+	for _, c := range homes {
+		pools.at(c.home.name()).Clients += c.clients
+	}
+	return pools
+}
+
 // survey counts what only the worker's loop can see.
 func (w *worker) survey(pools poolStatuses, pins map[string]int) {
-	for b := range w.backends {
+	w.inspectBackends(func(b *backend) {
 		for reason := range b.pins.Names() {
 			pins[reason]++
 		}
-	}
-	for _, sh := range w.shares {
-		// Its one claim stands for all its clients. While it has a flight they
-		// are only waiting for the next batch.
-		if sh.claim != nil && len(sh.flights) == 0 && !sh.queue.empty() {
-			pools.at(sh.pool.name()).Waiting += sh.queue.len() - 1
+	})
+	w.loop.Call(func() {
+		for _, sh := range w.shares {
+			// Its one claim stands for all its clients. While it has a flight they
+			// are only waiting for the next batch.
+			if sh.claim != nil && len(sh.flights) == 0 && !sh.queue.empty() {
+				pools.at(sh.pool.name()).Waiting += sh.queue.len() - 1
+			}
 		}
-	}
+	})
 }
 
-// report adds the pool to a status. The caller holds Proxy.mu.
+// report adds the pool's counts to a status.
 func (p *connPool) report(status *PoolStatus) {
 	counts := p.Counts()
-	status.Open, status.Paused = true, p.proxy.paused.covers(p.database)
 	status.Totals.Add(p.totals())
 	status.Active += max(int(p.connections.Load())-counts.Idle-counts.Dialing, counts.Busy)
 	status.Idle += counts.Idle
