@@ -116,6 +116,10 @@ func (a *App) install(cfg *config.Config, use func(proxy.Rules) error) error {
 	if a.options.Level != nil {
 		a.options.Level.Set(cfg.Log.Level.Level())
 	}
+	if asked := cfg.Limits.Clients; asked != config.DefaultClients && a.ClientLimit() < asked {
+		a.log.Warn("the limit on open files allows fewer clients than limits.clients; raise it with ulimit -n or LimitNOFILE",
+			"asked", asked, "max_clients", a.ClientLimit())
+	}
 	return nil
 }
 
@@ -129,6 +133,9 @@ func (a *App) rules(cfg *config.Config) (proxy.Rules, error) {
 
 // Addrs returns the addresses that clients connect to.
 func (a *App) Addrs() []net.Addr { return a.addrs }
+
+// ClientLimit is limits.clients, or as many as the limit on open files allows.
+func (a *App) ClientLimit() int { return a.proxy.ClientLimit() }
 
 // Config returns the configuration in effect.
 func (a *App) Config() *config.Config { return a.proxy.Config() }

@@ -84,7 +84,7 @@ func serve(ctx context.Context, options app.Options, stderr io.Writer) error {
 		return err
 	}
 	for _, addr := range p.Addrs() {
-		log.Info("listening", "address", addr.String(), "pool_mode", cfg.Pool.Mode, "version", options.Version)
+		log.Info("listening", "address", addr.String(), "pool_mode", cfg.Pool.Mode, "max_clients", p.ClientLimit(), "version", options.Version)
 	}
 	for {
 		select {
