@@ -1,8 +1,11 @@
 package e2e
 
 import (
+	"fmt"
 	"strings"
 	"testing"
+
+	"github.com/pgshunt/pgshunt/internal/proxytest"
 )
 
 const sleep = "SELECT pg_sleep(600)"
@@ -75,4 +78,20 @@ func cancelQueued(c *client, messages ...[]byte) string {
 			c.cancel()
 		}
 	}
+}
+
+func TestACancelledDialStillGivesTheClientItsOneConnection(t *testing.T) {
+	p := proxytest.Start(t, fmt.Sprintf(`servers: {main: {url: '%[1]s'}, second: {url: '%[1]s'}}
+routes: [{commands: [SHOW], to: second}, {to: main}]`, server(t).URL("")))
+	w := newWorld(t, p.URL)
+	c := w.dial()
+	w.admin.exec("BEGIN", "LOCK pg_db_role_setting") // which every login reads
+	c.send(query("SHOW work_mem"))
+	w.until("EXISTS (SELECT FROM pg_locks WHERE relation = 'pg_db_role_setting'::regclass AND NOT granted)")
+	c.cancel()
+	w.want(c.await(), "E 57014")
+	c.send(query("SHOW work_mem"))
+	w.admin.exec("COMMIT")
+	w.want(c.await(), "D 4MB")
+	w.want(w.admin.value(`SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()`), "2")
 }

@@ -117,3 +117,20 @@ func TestStatementsAreLimited(t *testing.T) {
 		"1; 1; E 54000", "limits.prepared_per_client", "; Z I")
 	w.want(c.do(closeStatement("a"), parse("c", "SELECT 3"), run("c"), syncMessage), "D 3")
 }
+
+// This is how lib/pq runs every statement that has parameters.
+func TestADescribedUnnamedStatementKeepsItsResultType(t *testing.T) {
+	sameAsDirect(t, func(w *world) {
+		w.admin.exec("CREATE TABLE t (a int)")
+		a, b := w.dial(), w.dial()
+		a.do(parse("", "INSERT INTO t VALUES (1) RETURNING *"), describeStatement(""), syncMessage)
+		b.exec("SELECT 1")
+		w.want(a.do(run(""), syncMessage), "D 1")
+
+		w.admin.exec("ALTER TABLE t ALTER a TYPE bigint")
+		b.exec("SELECT 1")
+		w.want(a.do(run(""), syncMessage), "E 0A000 cached plan must not change result type")
+		w.want(a.do(run(""), syncMessage), "E 0A000 cached plan must not change result type")
+		w.want(b.value("SELECT count(*) FROM t"), "1")
+	})
+}

@@ -7,7 +7,6 @@ import (
 
 	"github.com/jackc/pgx/v5/pgconn"
 
-	"github.com/pgshunt/pgshunt/codec"
 	"github.com/pgshunt/pgshunt/internal/clock"
 	"github.com/pgshunt/pgshunt/internal/loop"
 	"github.com/pgshunt/pgshunt/internal/pgerr"
@@ -151,7 +150,7 @@ func (s *session) obtain(n need, to borrower) (*backend, *claim) {
 		}
 	}
 	c := s.worker.newClaim(n, to)
-	c.holder, c.backend = s, b
+	c.holder, c.backend = s.lend(), b
 	if b != nil {
 		c.restore(b)
 	} else {
@@ -208,27 +207,8 @@ func (s *session) denied(err *pgconn.PgError) {
 func (s *session) activate(b *backend) {
 	s.active, s.read.fallback = b, anywhere
 	b.pool.node.addLoad(1)
-	// Inside the transaction, discarding saves the server a reply of its own. But
-	// it fixes the snapshot, so the first statement must be about to do that too.
-	discard := s.begin != nil && s.opensSnapshot && s.disownsSequences(b)
-	s.opensSnapshot = false
-	s.beginLease(b)
-	if s.begin == nil {
-		return
-	}
-	// With no Sync, so that nothing after it can run if it fails.
-	b.sendUnsynced("", s.begin.begin, request{audience: vital})
-	if discard {
-		b.sendUnsynced("", discardSequences, request{audience: vital})
-	}
-	if !s.beginPortal {
-		b.sendClose(codec.KindPortal, "", request{audience: vital})
-	}
-	b.unnamed, s.begin = 0, nil
-	if s.status == codec.TxFailed {
-		b.sendAbort()
-		b.sendSync(request{audience: hidden})
-	}
+	s.beginLease(b, s.begin)
+	s.begin, s.opensSnapshot = nil, false
 }
 
 // putAway keeps a connection that has the client's state, and releases any other.
@@ -246,6 +226,20 @@ func (s *session) putAway(b *backend) {
 			b.place = uncounted
 			b.pool.Forget()
 		}
+	}
+}
+
+// lend notes that a claim or flight has one of the client's own connections, and
+// returns the client for it to keep as its holder.
+func (s *session) lend() *session {
+	s.lent++
+	return s
+}
+
+// regain undoes lend.
+func (s *session) regain() {
+	if s.lent--; s.phase == regaining {
+		s.resume()
 	}
 }
 

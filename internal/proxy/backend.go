@@ -58,6 +58,8 @@ type backend struct {
 	batch    batch
 	// dropping says that the message being streamed is not for the client.
 	dropping bool
+	// parameterTypes is a hash of the first half of the answer to a Describe.
+	parameterTypes uint64
 	// cancels counts requests on their way, which could hit the next statement.
 	cancels int
 
@@ -68,6 +70,8 @@ type backend struct {
 	statements statementTable
 	// unnamed is the id of the handle that the unnamed statement came from.
 	unnamed uint64
+	// reparsed is the unnamed statement that was last parsed again and checked.
+	reparsed prepared
 	// sequenceOwner is the client whose values currval could return.
 	sequenceOwner uint64
 	pins          state.Pins

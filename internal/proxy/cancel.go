@@ -123,7 +123,7 @@ func (s *session) cancel(done func()) {
 	case s.read.flight != nil:
 		s.read.flight.cancel(s, done)
 		return
-	case s.phase == acquiring || s.phase == flying:
+	case s.phase == acquiring || s.phase == regaining || s.phase == flying:
 		s.interrupt()
 	case s.phase == intercepting:
 		s.job.cancel()

@@ -55,6 +55,9 @@ func (w *worker) newClaim(n need, to borrower) *claim {
 }
 
 func (c *claim) free() {
+	if c.holder != nil {
+		c.holder.regain()
+	}
 	w := c.worker
 	*c = claim{}
 	w.claims.put(c)

@@ -1,7 +1,6 @@
 package proxy
 
 import (
-	"errors"
 	"slices"
 	"time"
 
@@ -78,13 +77,8 @@ func (w *worker) newFlight(b *backend, sh *share) *flight {
 // statement returns the named statement of a client's read, if the connection
 // has it. It is bound only once its signature is known to be the client's.
 func (f *flight) statement(s *session) *prepared {
-	table, h := &f.backend.statements, s.read.handle
-	p := table.find(h)
-	if p == nil && h.settings != s.settings.Planning() {
-		h.settings = s.settings.Planning()
-		p = table.find(h)
-	}
-	if p == nil || !p.serves(h) {
+	p := f.backend.statements.findOrMove(s.read.handle, s.parseSettings())
+	if p == nil || !p.serves(s.read.handle) {
 		return nil
 	}
 	return p
@@ -117,8 +111,7 @@ func (f *flight) send(s *session) {
 		return
 	}
 	out := b.conn.Out()
-	r.handle.settings = s.settings.Planning()
-	p = b.addStatement(r.handle)
+	p = b.addStatement(r.handle, s.parseSettings())
 	for _, stale := range b.statements.stale {
 		out.B = codec.AppendClose(out.B, codec.KindStatement, stale.name)
 	}
@@ -166,12 +159,11 @@ func (f *flight) reply(in []byte) (used, want int) {
 	}
 	for {
 		rest := in[f.head.held:]
-		h, err := b.framer.Peek(rest)
-		if err != nil && !errors.Is(err, codec.ErrIncomplete) {
-			b.OnError(err)
+		h, ok := b.peek(rest)
+		if !ok {
 			return 0, 0
 		}
-		if err != nil || h.Size() > len(rest) {
+		if h.Size() > len(rest) {
 			return f.pause(in, h)
 		}
 		switch m := codec.Message(rest[:h.Size()]); h.Type {
@@ -236,7 +228,7 @@ func (f *flight) note(m codec.Message) {
 		f.head.parsed = true
 	case codec.TypeParameterDescription, codec.TypeRowDescription, codec.TypeNoData:
 		if first.preparing != nil {
-			first.preparing.describe(m, nil)
+			f.backend.describe(m, first.preparing, nil)
 		}
 	case codec.TypeErrorResponse:
 		if err := pgerr.Parse(m.Body()); isFatal(err) {
@@ -339,6 +331,7 @@ func (f *flight) land() {
 	b.flight = nil
 	if f.holder != nil {
 		f.holder.putAway(b)
+		f.holder.regain()
 	} else if !b.closed {
 		b.release()
 	}

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/pgshunt/pgshunt/codec"
 	"github.com/pgshunt/pgshunt/internal/clock"
 	"github.com/pgshunt/pgshunt/internal/state"
 	"github.com/pgshunt/pgshunt/router"
@@ -28,14 +29,35 @@ type lease struct {
 	changedCatalog, changedDefaults bool
 }
 
-func (s *session) beginLease(b *backend) {
+// beginLease gives the client a connection, and opens its deferred transaction
+// there if begin is not nil.
+func (s *session) beginLease(b *backend, begin *shape) {
+	const discardSequences = "DISCARD SEQUENCES"
 	b.client, b.lease = s, lease{reported: b.reported}
-	if s.disownsSequences(b) {
+	discard := s.disownsSequences(b)
+	// Inside the transaction, discarding saves the server a reply of its own. But
+	// it fixes the snapshot, so the first statement must be about to do that too.
+	if discard && (begin == nil || !s.opensSnapshot) {
 		b.sendQuery(discardSequences, request{audience: vital})
+		discard = false
+	}
+	if begin == nil {
+		return
+	}
+	// With no Sync, so that nothing after it can run if it fails.
+	b.sendUnsynced("", begin.begin, request{audience: vital})
+	if discard {
+		b.sendUnsynced("", discardSequences, request{audience: vital})
+	}
+	if !s.beginPortal {
+		b.sendClose(codec.KindPortal, "", request{audience: vital})
+	}
+	b.unnamed = 0
+	if s.status == codec.TxFailed {
+		b.sendAbort()
+		b.sendSync(request{audience: hidden})
 	}
 }
-
-const discardSequences = "DISCARD SEQUENCES"
 
 // disownsSequences reports whether the caller must now discard what currval would return.
 func (s *session) disownsSequences(b *backend) bool {

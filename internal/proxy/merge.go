@@ -3,7 +3,6 @@ package proxy
 import (
 	"bytes"
 	"encoding/binary"
-	"errors"
 	"time"
 
 	"github.com/pgshunt/pgshunt/codec"
@@ -110,12 +109,9 @@ func throughExecute(framer *codec.Framer, request []byte) []byte {
 // mergedReply is reply for a head that is in a group. Its reply is always held
 // until it is whole.
 func (f *flight) mergedReply(in []byte) (used, want int) {
-	b := f.backend
 	for {
-		rest := in[f.head.held:]
-		h, err := b.framer.Peek(rest)
-		if err != nil && !errors.Is(err, codec.ErrIncomplete) {
-			b.OnError(err)
+		h, ok := f.backend.peek(in[f.head.held:])
+		if !ok {
 			return 0, 0
 		}
 		end := f.head.held + h.Size()
@@ -125,7 +121,7 @@ func (f *flight) mergedReply(in []byte) (used, want int) {
 			f.stall()
 			return f.reply(in)
 		}
-		if err != nil || end > len(in) {
+		if end > len(in) {
 			return 0, end
 		}
 		switch h.Type {

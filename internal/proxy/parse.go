@@ -178,7 +178,7 @@ func (s *session) place(h *handle, name []byte) (p *prepared, ok bool) {
 	case !s.enter(sh):
 		return nil, false
 	case len(name) == 0:
-		s.ensureUnnamed(h)
+		return nil, s.ensureUnnamed(h)
 	case h != nil && s.profile.tracked:
 		p = s.resolve(h)
 		return p, p != nil

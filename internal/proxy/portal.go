@@ -207,7 +207,7 @@ func (s *session) describeStatement(m codec.Message, name []byte) bool {
 		s.active.sendDescribe(codec.KindStatement, p.name, request{prepared: p, handle: h})
 		return true
 	}
-	return ok && s.toPortal(m, request{})
+	return ok && s.toPortal(m, request{handle: h})
 }
 
 // closeStatement leaves a shared statement on the server, for other clients.

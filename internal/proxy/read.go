@@ -160,7 +160,7 @@ func (s *session) readAlone() {
 func (s *session) flyAlone(b *backend) {
 	f := s.worker.newFlight(b, nil)
 	if b.private {
-		f.holder = s
+		f.holder = s.lend()
 	}
 	f.send(s)
 	// A read that is usually shared is here because it has held up others, and

@@ -73,7 +73,7 @@ func (s *session) awaitsConnection() bool {
 	return s.phase == acquiring || (s.phase == flying && s.read.flight == nil)
 }
 
-func (s *session) mayFollowReload() bool { return s.profile.pooled && len(s.held) == 0 }
+func (s *session) mayFollowReload() bool { return s.profile.pooled && len(s.held) == 0 && s.lent == 0 }
 
 // catchUp moves idle clients to the current generation, so that old ones can be freed.
 func (w *worker) catchUp() {

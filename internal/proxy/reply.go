@@ -30,11 +30,8 @@ func (b *backend) reply(in []byte) (used, want int) {
 	if b.framer.Remaining() > 0 {
 		return b.stream(in), 0
 	}
-	h, err := b.framer.Peek(in)
-	if errors.Is(err, codec.ErrIncomplete) {
-		return 0, codec.HeaderSize
-	} else if err != nil {
-		b.OnError(err)
+	h, ok := b.peek(in)
+	if !ok {
 		return 0, 0
 	}
 
@@ -51,6 +48,18 @@ func (b *backend) reply(in []byte) (used, want int) {
 	}
 	b.message(r, in[:h.Size()], visible)
 	return h.Size(), 0
+}
+
+// peek returns the header at the front of in. Until that has all come it is the
+// zero Header, whose Size is what to wait for. It reports false, and has closed
+// the connection, if the header is malformed.
+func (b *backend) peek(in []byte) (h codec.Header, ok bool) {
+	h, err := b.framer.Peek(in)
+	if err != nil && !errors.Is(err, codec.ErrIncomplete) {
+		b.OnError(err)
+		return h, false
+	}
+	return h, true
 }
 
 // visible reports whether the request's rows and notices are for the client.
@@ -120,8 +129,8 @@ func (b *backend) message(r *request, m codec.Message, visible bool) {
 
 	switch m.Type() {
 	case codec.TypeParameterDescription, codec.TypeRowDescription, codec.TypeNoData:
-		if r.kind == codec.TypeDescribe && r.prepared != nil {
-			r.prepared.describe(m, r.handle)
+		if r.kind == codec.TypeDescribe && (r.prepared != nil || r.handle != nil) {
+			b.describe(m, r.prepared, r.handle)
 		}
 		if r.kind != codec.TypeDescribe || m.Type() == codec.TypeParameterDescription {
 			return

@@ -226,7 +226,7 @@ func (b *backend) failBatch() {
 
 // undo takes back one request, which the server has attempted or has skipped.
 func (b *backend) undo(r *request, attempted bool) {
-	if r.kind == codec.TypeParse || r.kind == codec.TypeQuery {
+	if r.kind == codec.TypeParse || r.kind == codec.TypeQuery || r.prepared == &b.reparsed {
 		b.unnamed = 0
 	}
 	if r.unnamed {

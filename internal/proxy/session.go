@@ -26,6 +26,9 @@ const (
 	draining
 	// acquiring waits for a server connection.
 	acquiring
+	// regaining waits for a connection of the client's own that a cancelled
+	// request has left busy. Any other would lack the client's state.
+	regaining
 	// flying waits for a plain read, queued or sent in a flight.
 	flying
 	// intercepting waits for a statement that the proxy runs itself.
@@ -59,6 +62,8 @@ type session struct {
 	dropping bool
 	// beginPortal says that the deferred BEGIN is the client's unnamed portal.
 	beginPortal bool
+	// lent counts the client's own connections that a claim or a flight has.
+	lent uint16
 
 	// refusal is the error that the next message gets.
 	refusal *pgconn.PgError
@@ -151,6 +156,9 @@ func (s *session) message(in []byte) (used, want int) {
 		return s.drop(h, in), 0
 	case s.refusal != nil:
 		return s.reject(h, in), 0
+	case b == nil && s.lent > 0:
+		s.phase = regaining
+		return 0, 0
 	case b == nil:
 		if !s.followReload() {
 			return 0, 0

@@ -3,7 +3,6 @@ package proxy
 import (
 	"bytes"
 	"cmp"
-	"encoding/binary"
 	"maps"
 	"slices"
 	"strconv"
@@ -13,7 +12,6 @@ import (
 	"github.com/pgshunt/pgshunt/codec"
 	"github.com/pgshunt/pgshunt/internal/intercept"
 	"github.com/pgshunt/pgshunt/internal/state"
-	"github.com/pgshunt/pgshunt/router"
 )
 
 // statement is the content of a Parse, which clients share. It never changes.
@@ -44,9 +42,8 @@ type handle struct {
 	// settings is what the text was parsed under, which fixes the meaning of
 	// its literals. It is nil if they were not known at the time.
 	settings *state.Settings
-	// signature is a hash of the parameter and result types that the client has
-	// been led to expect, or 0 if there are none yet.
-	signature uint64
+	// signature is what the client has been led to expect.
+	signature signature
 	// claimed is set for a statement that the proxy runs itself.
 	claimed intercept.Statement
 	// bound and closed say what the client has done with it.
@@ -106,40 +103,11 @@ type prepared struct {
 	settings  *state.Settings
 	// madeFor is the handle that it was parsed for.
 	madeFor   uint64
-	signature uint64
+	signature signature
 	lastUsed  uint64
 }
 
 type preparedKey struct{ statement, settings uint64 }
-
-// describe takes in the answer to a Describe. The handle, if it has no
-// expectations yet, gets these.
-func (p *prepared) describe(m codec.Message, h *handle) {
-	if m.Type() == codec.TypeParameterDescription {
-		p.signature = xxhash.Sum64(m)
-		return
-	}
-	signature := binary.BigEndian.AppendUint64(nil, p.signature)
-	if description, err := codec.DecodeRowDescription(m.Body()); err == nil {
-		for _, column := range description.All() {
-			signature = append(append(signature, column.Name...), 0)
-			signature = binary.BigEndian.AppendUint32(signature, column.TypeOID)
-			signature = binary.BigEndian.AppendUint32(signature, uint32(column.TypeModifier))
-		}
-	}
-	p.signature = xxhash.Sum64(signature) | 1
-	if h != nil && h.signature == 0 {
-		h.signature = p.signature
-	}
-}
-
-// serves reports whether p gives what the handle's client expects.
-func (p *prepared) serves(h *handle) bool {
-	if h.signature == 0 {
-		return p.madeFor == h.id // its Parse is on its way
-	}
-	return p.signature == h.signature
-}
 
 // statementTable is the prepared statements of one server connection.
 type statementTable struct {
@@ -160,6 +128,17 @@ func (t *statementTable) find(h *handle) *prepared {
 	}
 	t.serial++
 	p.lastUsed = t.serial
+	return p
+}
+
+// findOrMove is find, but failing that moves the handle to the client's current
+// settings, under which it would be parsed again, and looks there.
+func (t *statementTable) findOrMove(h *handle, current *state.Settings) *prepared {
+	p := t.find(h)
+	if p == nil && h.settings != current {
+		h.settings = current
+		p = t.find(h)
+	}
 	return p
 }
 
@@ -228,14 +207,16 @@ func (b *backend) closeStale() {
 	b.statements.stale = nil
 }
 
-func (b *backend) addStatement(h *handle) *prepared {
+// addStatement notes that the handle's statement is about to be parsed under the given settings.
+func (b *backend) addStatement(h *handle, settings *state.Settings) *prepared {
 	proxy := b.pool.proxy
+	h.settings = settings
 	return b.statements.add(h, proxy.namePrefix, proxy.config().Pool.Prepared)
 }
 
 // prepare parses the handle's statement on b, and learns its signature.
 func (b *backend) prepare(h *handle, parse request) {
-	parse.prepared = b.addStatement(h)
+	parse.prepared = b.addStatement(h, b.client.parseSettings())
 	b.closeStale()
 	b.sendParse(parse.prepared.name, h.body, parse)
 	b.sendDescribe(codec.KindStatement, parse.prepared.name, request{audience: hidden, prepared: parse.prepared, handle: h})
@@ -246,24 +227,16 @@ func (b *backend) prepare(h *handle, parse request) {
 // changed, and then the client must get an error and not rows of another type.
 func (s *session) resolve(h *handle) *prepared {
 	b := s.active
-	p := b.statements.find(h)
-	if current := s.parseSettings(); p == nil && current != h.settings {
-		h.settings = current
-		p = b.statements.find(h)
-	}
-	switch {
+	switch p := b.statements.findOrMove(h, s.parseSettings()); {
 	case p != nil && p.serves(h):
 		b.lease.fresh = nil
 		return p
 	case p != nil && p == b.lease.fresh:
 		b.lease.fresh = nil
-		if c := h.shape.command; c == router.Fetch || c == router.Execute { // these promise no result type
-			h.signature = p.signature
+		if s.accept(h, p) {
 			return p
 		}
-		s.refuse(errResultChanged)
 	default:
-		h.settings = s.parseSettings()
 		b.prepare(h, request{audience: hidden})
 		b.lease.fresh = b.requests.last().prepared
 		s.drained()

@@ -73,8 +73,9 @@ func (s *session) forgetLargeUnnamed() {
 }
 
 // ensureUnnamed makes the active connection's unnamed statement the client's.
-// If the client has none, that means removing another client's.
-func (s *session) ensureUnnamed(h *handle) {
+// If the client has none, that means removing another client's. It reports
+// false if the session must wait, or has refused the message.
+func (s *session) ensureUnnamed(h *handle) bool {
 	switch b := s.active; {
 	case !s.profile.tracked:
 	case h == nil:
@@ -83,5 +84,14 @@ func (s *session) ensureUnnamed(h *handle) {
 	case b.unnamed != h.id:
 		b.sendParse("", h.body, request{audience: hidden})
 		b.unnamed, b.batch.unsettled = h.id, true
+		if h.signature != 0 {
+			b.reparsed = prepared{madeFor: h.id}
+			b.sendDescribe(codec.KindStatement, "", request{audience: hidden, prepared: &b.reparsed})
+			return s.drained()
+		}
+	case b.reparsed.madeFor == h.id && !s.accept(h, &b.reparsed):
+		b.unnamed = 0 // the schema may change back
+		return false
 	}
+	return true
 }
