@@ -178,3 +178,12 @@ func TestReplicationConnectionsPassThrough(t *testing.T) {
 		w.want(c.value("SELECT 1"), "1")
 	}
 }
+
+func TestChangingAPasswordDisconnectsNobody(t *testing.T) {
+	server(t).MustExec(t, "", "CREATE USER rotated PASSWORD 'old'")
+	w := newWorld(t, func(database string) string { return startProxy(t, poolOfOne).URLAs("rotated", "old", database) })
+	a, b := w.dial(), w.dial()
+	a.exec("alter user rotated password 'new'")
+	w.want(a.value("SELECT current_user"), "rotated")
+	w.want(b.value("SELECT current_user"), "rotated")
+}

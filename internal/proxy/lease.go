@@ -113,6 +113,9 @@ func (s *session) noteDDL(b *backend, st *router.Statement) {
 		// Idle pooled connections would make either fail, and clients cannot see them.
 		s.worker.proxy.eachPool(b.pool.node.server, func(p *connPool) { p.reap(forever) })
 	case router.AlterDatabase, router.AlterRole, router.DropRole:
+		if st.Effects&router.SetsPassword != 0 {
+			return // the connections are as good as before, and no others can be opened yet
+		}
 		s.worker.proxy.eachPool(b.pool.node.server, func(p *connPool) { p.reap(forever) })
 		b.lease.changedDefaults = true
 	}
