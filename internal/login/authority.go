@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"sync"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
@@ -21,8 +20,6 @@ const (
 	// the delay in noticing what the catalog does not show, such as a change to
 	// the server's pg_hba.conf.
 	proofLife = time.Second
-	// maxProofs bounds the memory that made-up user names can take.
-	maxProofs = 4096
 	// retryPause is the pause between tries at a server that is restarting.
 	retryPause = 100 * time.Millisecond
 )
@@ -33,9 +30,7 @@ type authority struct {
 	cfg    *config.Config
 	// secrets reads roles with their passwords, and standings without.
 	secrets, standings *directory
-
-	mu     sync.Mutex
-	proofs map[claim]*proof
+	proofs             answers[claim, struct{}]
 }
 
 // claim is a login that a server may accept. With the stored secret in it, a
@@ -46,18 +41,11 @@ type claim struct {
 	stored         Secret
 }
 
-// proof is when a server last accepted a claim.
-type proof struct {
-	lock chan struct{} // a mutex that a context can interrupt
-	at   time.Time
-}
-
 func newAuthority(server *upstream.Server, cfg *config.Config, log *slog.Logger) *authority {
 	log = log.With("server", server.String())
 	return &authority{
 		server: server,
 		cfg:    cfg,
-		proofs: map[claim]*proof{},
 		secrets: newDirectory(roleQuery(cmp.Or(cfg.Auth.Query, defaultSecretQuery)), func(err error) {
 			log.Warn("the URL's user cannot look up passwords; logins use auth.users_file or are relayed", "err", err)
 		}),
@@ -85,7 +73,7 @@ func (a *authority) lookUp(ctx context.Context, c *Client, patient bool) (r *rol
 		{open: a.asOwn(a.server.Database("template1")), life: guestLife},
 	}
 	err = a.persist(ctx, patient, func() error {
-		r, err = a.secrets.find(ctx, doors, c.User, a.server.Database(c.Database))
+		r, err = a.secrets.find(ctx, doors, subject{c.User, a.server.Database(c.Database)}, c.arrived)
 		return err
 	})
 	if errors.Is(err, errUnable) {
@@ -123,7 +111,7 @@ func (a *authority) asClient(user string, cred upstream.Credential) func(context
 // for any other. It returns nil on failure, which leaves the matter to prove.
 func (a *authority) standing(ctx context.Context, c *Client, cred upstream.Credential) *role {
 	doors := []door{{open: a.asOwn("postgres"), life: lookupLife}, {open: a.asClient(c.User, cred), life: lookupLife}}
-	r, _ := a.standings.find(ctx, doors, c.User, a.server.Database(c.Database))
+	r, _ := a.standings.find(ctx, doors, subject{c.User, a.server.Database(c.Database)}, c.arrived)
 	return r
 }
 
@@ -145,38 +133,17 @@ func (a *authority) prove(ctx context.Context, c *Client, cred upstream.Credenti
 		return err
 	}
 
-	p := a.proofOf(claim{user: c.User, database: c.Database, cred: cred, stored: r.secret})
-	select {
-	case p.lock <- struct{}{}:
-		defer func() { <-p.lock }()
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
-	if time.Since(p.at) < proofLife {
-		return nil
-	}
-	err := a.persist(ctx, patient, login)
-	// The pool may hold every connection that the server allows. That is no
-	// reason to refuse a client that has been checked, or accepted before.
-	vetted := !p.at.IsZero() || cred.HasSecret()
-	if err != nil && (pgerr.Code(err) != pgerr.TooManyConnections || !vetted) {
-		p.at = time.Time{}
-		return err
-	}
-	p.at = time.Now()
-	return nil
-}
-
-func (a *authority) proofOf(c claim) *proof {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if a.proofs[c] == nil {
-		if len(a.proofs) >= maxProofs {
-			clear(a.proofs)
+	asked := claim{user: c.User, database: c.Database, cred: cred, stored: r.secret}
+	_, err := a.proofs.get(ctx, asked, time.Now().Add(-proofLife), func(accepted bool) (struct{}, error) {
+		err := a.persist(ctx, patient, login)
+		// The pool may hold every connection that the server allows. That is no
+		// reason to refuse a client that has been checked, or accepted before.
+		if pgerr.Code(err) == pgerr.TooManyConnections && (accepted || cred.HasSecret()) {
+			err = nil
 		}
-		a.proofs[c] = &proof{lock: make(chan struct{}, 1)}
-	}
-	return a.proofs[c]
+		return struct{}{}, err
+	})
+	return err
 }
 
 // persist calls try. If patient, it goes on through a restart or switchover for

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"time"
 
 	"github.com/pgshunt/pgshunt/codec"
 	"github.com/pgshunt/pgshunt/internal/pgerr"
@@ -36,6 +37,7 @@ type Client struct {
 	// Fixed holds the rest, as start-up parameters: it can be given only then.
 	Fixed []upstream.Param
 
+	arrived  time.Time
 	socket   net.Conn
 	tls      *tls.Conn // Net, if that is encrypted
 	in       wire.Reader

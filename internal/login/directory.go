@@ -27,6 +27,8 @@ const (
 	guestLife = 2 * time.Second
 	// lookupTimeout gives up on a connection whose server has gone silent.
 	lookupTimeout = 5 * time.Second
+	// maxRoleAge keeps a client from holding on to an answer by logging in slowly.
+	maxRoleAge = 100 * time.Millisecond
 	// unablePause is how long a directory that could not open stays shut.
 	unablePause = 5 * time.Second
 
@@ -68,17 +70,21 @@ type door struct {
 }
 
 // directory looks up roles on a few lasting connections, which never see a
-// client's settings. It caches no answer, so a change counts at once.
+// client's settings.
 type directory struct {
 	query    string
 	onUnable func(cause error) // called when it stops working, not each time
 	slots    chan struct{}
+	roles    answers[subject, *role]
 
 	mu        sync.Mutex
 	idle      []*lookupConn
 	shutUntil time.Time // zero while it works
 	closed    bool
 }
+
+// subject is whom a look-up is about.
+type subject struct{ user, database string }
 
 type lookupConn struct {
 	*pgconn.PgConn
@@ -90,9 +96,20 @@ func newDirectory(query string, onUnable func(error)) *directory {
 	return &directory{query: query, onUnable: onUnable, slots: make(chan struct{}, maxLookups)}
 }
 
-// find looks up a user, through the first door that works if it needs a new
+// find returns the role of a client that arrived at the given time. Any look-up
+// begun since then will do, so a crowd shares one, and yet a change counts for
+// every client that connects after it.
+func (d *directory) find(ctx context.Context, doors []door, who subject, arrived time.Time) (*role, error) {
+	after := time.Now().Add(-maxRoleAge)
+	if arrived.After(after) {
+		after = arrived
+	}
+	return d.roles.get(ctx, who, after, func(bool) (*role, error) { return d.lookUp(ctx, doors, who) })
+}
+
+// lookUp asks the server, through the first door that works if it needs a new
 // connection.
-func (d *directory) find(ctx context.Context, doors []door, user, database string) (*role, error) {
+func (d *directory) lookUp(ctx context.Context, doors []door, who subject) (*role, error) {
 	select {
 	case d.slots <- struct{}{}:
 		defer func() { <-d.slots }()
@@ -101,7 +118,7 @@ func (d *directory) find(ctx context.Context, doors []door, user, database strin
 	}
 	conn, shut := d.take()
 	if conn != nil {
-		if r, err := d.ask(ctx, conn, user, database); err == nil {
+		if r, err := d.ask(ctx, conn, who); err == nil {
 			return r, nil
 		}
 		// It may have died while idle, so a new one has the last word.
@@ -113,7 +130,7 @@ func (d *directory) find(ctx context.Context, doors []door, user, database strin
 	for _, door := range doors {
 		conn, err := d.open(ctx, door)
 		if err == nil {
-			return d.ask(ctx, conn, user, database)
+			return d.ask(ctx, conn, who)
 		}
 		if ctx.Err() != nil || upstream.Transient(err) || pgerr.Code(err) == pgerr.TooManyConnections {
 			return nil, err
@@ -136,7 +153,7 @@ func (d *directory) open(ctx context.Context, door door) (*lookupConn, error) {
 	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
 	defer cancel()
 	if _, err = conn.Prepare(ctx, statementName, d.query, []uint32{nameOID, nameOID}); err == nil {
-		_, err = conn.find(ctx, "", "")
+		_, err = conn.find(ctx, subject{})
 	}
 	if err != nil {
 		conn.close()
@@ -146,10 +163,10 @@ func (d *directory) open(ctx context.Context, door door) (*lookupConn, error) {
 }
 
 // ask runs the query, and then keeps or closes the connection.
-func (d *directory) ask(ctx context.Context, conn *lookupConn, user, database string) (*role, error) {
+func (d *directory) ask(ctx context.Context, conn *lookupConn, who subject) (*role, error) {
 	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
 	defer cancel()
-	r, err := conn.find(ctx, user, database)
+	r, err := conn.find(ctx, who)
 	if err != nil || !d.keep(conn) {
 		conn.close()
 	}
@@ -207,8 +224,8 @@ func (d *directory) close() {
 	d.idle, d.closed = nil, true
 }
 
-func (c *lookupConn) find(ctx context.Context, user, database string) (*role, error) {
-	result := c.ExecPrepared(ctx, statementName, [][]byte{[]byte(user), []byte(database)}, nil, nil).Read()
+func (c *lookupConn) find(ctx context.Context, who subject) (*role, error) {
+	result := c.ExecPrepared(ctx, statementName, [][]byte{[]byte(who.user), []byte(who.database)}, nil, nil).Read()
 	const dataException = "22" // such as a name that is not in the server's encoding
 	switch {
 	case result.Err != nil && !strings.HasPrefix(pgerr.Code(result.Err), dataException):

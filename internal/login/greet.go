@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net"
 	"slices"
+	"time"
 
 	"github.com/pgshunt/pgshunt/codec"
 	"github.com/pgshunt/pgshunt/internal/config"
@@ -20,7 +21,7 @@ import (
 // The Client is never nil: an error that is a *pgconn.PgError is to be sent to
 // its Net. Any other means that the client has gone or cannot be spoken to.
 func (g *Gate) Greet(conn net.Conn) (*Client, error) {
-	c := &Client{Net: conn, Addr: conn.RemoteAddr(), socket: conn, in: wire.Reader{From: conn}}
+	c := &Client{Net: conn, Addr: conn.RemoteAddr(), arrived: time.Now(), socket: conn, in: wire.Reader{From: conn}}
 	ip, headerMissing := ipOf(c.Addr), false
 	if slices.ContainsFunc(g.cfg.ProxyProtocolFrom, func(n config.Network) bool { return n.Contains(ip) }) {
 		header, err := wire.Next(&c.in, nextProxyHeader)
