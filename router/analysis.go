@@ -55,6 +55,9 @@ type Name struct {
 	// Call reports that the name is used as a function. It is false for a
 	// keyword such as OVER that is more often syntax, even where it is a call.
 	Call bool
+	// Foreign reports that Text is not ASCII and that the client's encoding is
+	// not UTF-8, so that the catalog may spell the name otherwise.
+	Foreign bool
 }
 
 // Effects is a set of things a statement may do besides reading.

@@ -2,13 +2,9 @@ package router
 
 import "slices"
 
-// maxNames bounds the names gathered for a plain read. The server allows 1,664
-// output columns, and each may come with an alias.
-const maxNames = 4096
-
 // Analyze reads the whole of sql. The result does not refer to sql.
 func Analyze(sql []byte, d Dialect) *Analysis {
-	var a Analyzer
+	a := Analyzer{encoding: d.Encoding}
 	var token Token
 	for l := NewLexer(sql, d); l.read(&token); {
 		// See no more than a stream would, so that the two always agree.
@@ -21,8 +17,9 @@ func Analyze(sql []byte, d Dialect) *Analysis {
 // An Analyzer analyses text that arrives in chunks, without keeping it. The
 // result is that of [Analyze], wherever the chunks are split.
 type Analyzer struct {
-	stream *Stream
-	result Analysis
+	stream   *Stream
+	encoding Encoding
+	result   Analysis
 	// byValue is set once the value of a literal has mattered.
 	byValue bool
 
@@ -30,13 +27,6 @@ type Analyzer struct {
 	name    []byte             // the latest identifier
 	seen    map[string]nameUse // the contents of result.Names
 }
-
-type nameUse uint8
-
-const (
-	usedBare nameUse = 1 << iota
-	usedAsCall
-)
 
 // A lexeme is what is remembered of a token.
 type lexeme struct {
@@ -74,7 +64,7 @@ type statementState struct {
 }
 
 // NewAnalyzer returns an analyzer at the start of a text.
-func NewAnalyzer(d Dialect) *Analyzer { return &Analyzer{stream: NewStream(d)} }
+func NewAnalyzer(d Dialect) *Analyzer { return &Analyzer{stream: NewStream(d), encoding: d.Encoding} }
 
 // Write takes the next chunk of the text.
 func (a *Analyzer) Write(chunk []byte) { a.stream.Write(chunk, a.emit) }
@@ -276,62 +266,9 @@ func (a *Analyzer) endIdentifier(paren bool) {
 	} else {
 		s.mark(SeesSession, qualified && t.text == "current_setting")
 	}
-	if !a.gathering() {
-		return
+	if a.gathering() {
+		a.gatherIdentifier(paren)
 	}
-	isKeyword := s.prev.key != ""
-	if isKeyword {
-		for _, operator := range t.operators {
-			a.addName([]byte(operator), usedBare)
-		}
-	}
-	switch {
-	case isKeyword && t.reserved:
-	case paren && (!isKeyword || !t.syntax) && !s.namesAliasOrType():
-		a.addName(a.name, usedAsCall)
-	default:
-		a.addName(a.name, usedBare)
-	}
-}
-
-// namesAliasOrType reports whether the previous identifier stands where a
-// parenthesis after it can only open a column list or a type modifier.
-func (s *statementState) namesAliasOrType() bool {
-	return s.beforePrev.is("as", "::", "with", "recursive", "ordinality") ||
-		s.beforePrev.key == ")" && !s.callsAfterParen ||
-		s.inWithList && s.depth == s.topDepth
-}
-
-func (a *Analyzer) operator(token *Token) {
-	switch {
-	case !a.gathering():
-	case token.Is("!="):
-		a.addName([]byte("<>"), usedBare)
-	default:
-		a.addName(token.Text, usedBare)
-	}
-}
-
-// gathering reports whether the text may yet be a plain read.
-func (a *Analyzer) gathering() bool {
-	return a.current.Command == Select && a.current.Effects == 0 && len(a.result.Statements) == 0
-}
-
-func (a *Analyzer) addName(name []byte, use nameUse) {
-	uses := a.seen[string(name)]
-	if uses&use != 0 {
-		return
-	}
-	if len(a.result.Names) == maxNames {
-		a.current.Effects |= Writes
-		return
-	}
-	if a.seen == nil {
-		a.seen = make(map[string]nameUse)
-	}
-	text := string(name)
-	a.seen[text] = uses | use
-	a.result.Names = append(a.result.Names, Name{Text: text, Call: use == usedAsCall})
 }
 
 func (a *Analyzer) endStatement() {

@@ -34,6 +34,15 @@ type CommandSet struct {
 	bits [(NumCommands + 63) / 64]uint64
 }
 
+// NewCommandSet returns the set of the given commands.
+func NewCommandSet(commands ...Command) CommandSet {
+	var s CommandSet
+	for _, c := range commands {
+		s.Add(c)
+	}
+	return s
+}
+
 // Has reports whether c is in the set.
 func (s CommandSet) Has(c Command) bool {
 	return c < NumCommands && s.bits[c/64]&(1<<(c%64)) != 0

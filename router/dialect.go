@@ -15,9 +15,11 @@ type Dialect struct {
 type Encoding uint8
 
 const (
-	// ASCIISafe is UTF-8 and every other encoding in which a byte under 0x80 is
-	// always an ASCII character.
-	ASCIISafe Encoding = iota
+	// UTF8 is UTF-8.
+	UTF8 Encoding = iota
+	// ASCIISafe is every other encoding in which a byte under 0x80 is always an
+	// ASCII character, such as LATIN1 and EUC_JP.
+	ASCIISafe
 	// DoubleByte is BIG5, GBK, UHC, JOHAB and GB18030, in which a high byte
 	// takes the next with it, though that may look like a backslash. A four-byte
 	// GB18030 character reads as two such pairs.
@@ -36,6 +38,8 @@ func EncodingByName(name string) Encoding {
 		return -1
 	}, strings.ToLower(name))
 	switch name {
+	case "utf8", "unicode":
+		return UTF8
 	case "sjis", "shiftjis", "shiftjis2004", "mskanji", "win932", "windows932":
 		return ShiftJIS
 	case "big5", "win950", "windows950", "gbk", "win936", "windows936",
@@ -45,9 +49,12 @@ func EncodingByName(name string) Encoding {
 	return ASCIISafe
 }
 
+// HidesASCII reports whether part of a character can look like an ASCII one.
+func (e Encoding) HidesASCII() bool { return e >= DoubleByte }
+
 // width returns how many bytes must be taken together, starting with c.
 func (e Encoding) width(c byte) int {
-	if c < 0x80 || e == ASCIISafe || e == ShiftJIS && 0xA1 <= c && c <= 0xDF {
+	if c < 0x80 || !e.HidesASCII() || e == ShiftJIS && 0xA1 <= c && c <= 0xDF {
 		return 1
 	}
 	return 2

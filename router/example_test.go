@@ -40,8 +40,15 @@ func ExampleAnalyzer() {
 	analyzer.Write([]byte("SELECT low"))
 	analyzer.Write([]byte("er(name) FROM users"))
 	analysis := analyzer.Finish()
-	fmt.Println(analysis.PlainRead(), analysis.Names)
-	// Output: true [{lower true} {name false} {users false}]
+	fmt.Println("plain read:", analysis.PlainRead())
+	for _, name := range analysis.Names {
+		fmt.Println(name.Text, "is called:", name.Call)
+	}
+	// Output:
+	// plain read: true
+	// lower is called: true
+	// name is called: false
+	// users is called: false
 }
 
 func ExampleAppendShape() {

@@ -303,7 +303,7 @@ func (l *Lexer) closeQuote(quote byte) bool {
 
 // seekQuote moves to the next quote that no backslash escapes.
 func (l *Lexer) seekQuote(quote byte) bool {
-	if l.escapes && l.dialect.Encoding != ASCIISafe {
+	if l.escapes && l.dialect.Encoding.HidesASCII() {
 		for l.pos < l.limit && l.src[l.pos] != quote {
 			if l.src[l.pos] == '\\' {
 				l.pos++

@@ -22,7 +22,7 @@ func AppendShape(dst, sql []byte, d Dialect) []byte {
 	l := Lexer{dialect: d, src: sql, limit: len(sql)}
 	copied := 0 // the text before this offset is dealt with
 	for {
-		if d.Encoding == ASCIISafe {
+		if !d.Encoding.HidesASCII() {
 			l.pos = skipVerbatim(sql, l.pos)
 		}
 		if !l.open() {

@@ -39,16 +39,23 @@ func NewTable(routes []Route) *Table {
 // all go to the same servers get the same pointer.
 func (t *Table) For(user, database string) *Routes {
 	var to [NumCommands]string
+	var routed CommandSet
 	for i := range t.routes {
 		route := &t.routes[i]
 		if !route.admits(user, database) {
 			continue
 		}
-		all := route.Commands.IsEmpty()
+		all, before := route.Commands.IsEmpty(), routed
+		if routed.AddAll(route.Commands); !all && routed == before {
+			continue // earlier routes have taken all its commands
+		}
 		for c := range Command(NumCommands) {
-			if to[c] == "" && (all || route.Commands.Has(c)) {
+			if !before.Has(c) && (all || routed.Has(c)) {
 				to[c] = route.To
 			}
+		}
+		if all {
+			break
 		}
 	}
 

@@ -194,7 +194,7 @@ func QuoteIdent(name string) string {
 
 // QuoteLiteral returns text as a string constant that means the same whether
 // standard_conforming_strings is on or off. The session's encoding must be
-// [ASCIISafe]; for others see [Dialect.QuoteLiteral].
+// [UTF8] or [ASCIISafe]; for others see [Dialect.QuoteLiteral].
 func QuoteLiteral(text string) string { return Dialect{}.QuoteLiteral(text) }
 
 // QuoteLiteral is like the function [QuoteLiteral], for text in d's encoding.

@@ -41,10 +41,10 @@ func fuzzSQL(f *testing.F, check func(t *testing.T, sql []byte, d router.Dialect
 		for range rng.IntN(24) {
 			sql = append(sql, sqlFragments[rng.IntN(len(sqlFragments))]...)
 		}
-		f.Add(sql, uint8(rng.IntN(6)), uint8(rng.IntN(4)))
+		f.Add(sql, uint8(rng.IntN(8)), uint8(rng.IntN(4)))
 	}
 	f.Fuzz(func(t *testing.T, sql []byte, dialect, n uint8) {
-		check(t, sql, router.Dialect{BackslashEscapes: dialect%2 == 1, Encoding: router.Encoding(dialect / 2 % 3)}, 1+int(n))
+		check(t, sql, router.Dialect{BackslashEscapes: dialect%2 == 1, Encoding: router.Encoding(dialect / 2 % 4)}, 1+int(n))
 	})
 }
 
@@ -155,7 +155,7 @@ func FuzzShape(f *testing.F) {
 		}
 
 		// Other encodings go token by token, so they check the fast search.
-		if d.Encoding == router.ASCIISafe && !slices.ContainsFunc(sql, func(c byte) bool { return c >= 0x80 }) {
+		if !d.Encoding.HidesASCII() && !slices.ContainsFunc(sql, func(c byte) bool { return c >= 0x80 }) {
 			d.Encoding = router.DoubleByte
 			if want := router.AppendShape(nil, sql, d); !bytes.Equal(shape, want) {
 				t.Fatalf("got %q, want %q", shape, want)

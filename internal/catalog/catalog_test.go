@@ -3,7 +3,10 @@ package catalog
 import (
 	"context"
 	"errors"
+	"flag"
+	"fmt"
 	"log/slog"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -141,7 +144,8 @@ func TestVerdicts(t *testing.T) {
 			"SELECT nextval('s')", "SELECT random()", "SELECT pg_sleep(0)", "SELECT pg_notify('a', 'b')",
 			"SELECT txid_current()", "SELECT pg_current_xact_id()", "SELECT pg_advisory_xact_lock(1)",
 			"SELECT table_to_xml('writes', true, true, '')", "SELECT * FROM plain TABLESAMPLE system (1)",
-			"TABLE scratch", "TABLE café", "TABLE caf\xe9", "TABLE fleeting", "TABLE plain_id_seq", "TABLE remote", "TABLE sharded",
+			"TABLE scratch", "TABLE café", "TABLE fleeting", "TABLE plain_id_seq", "TABLE remote", "TABLE sharded",
+			"WITH a AS (SELECT 1) (TABLE a) ORDER BY random()",
 			"TABLE writes", "TABLE nested", "TABLE locks", "TABLE locking", "TABLE compares", "TABLE sums", "TABLE on_scratch",
 			"TABLE process", "TABLE guard", "TABLE computed", "TABLE loop_a", "TABLE audited",
 			"TABLE pg_replication_slots", "TABLE pg_sequences",
@@ -160,11 +164,39 @@ func TestVerdicts(t *testing.T) {
 	}
 }
 
+func TestNamesInOtherEncodings(t *testing.T) {
+	t.Parallel()
+	server := pgtest.Shared(t)
+	long := strings.Repeat("é", 40) // 40 bytes in LATIN1, and more than a name can have in UTF-8
+	for _, tt := range []struct{ database, table, client, spelling string }{
+		{"UTF8", "café", "LATIN1", "caf\xe9"},
+		{"UTF8", "学", "GBK", "\xd1\xa7"}, // also valid as UTF-8
+		{"LATIN1", long, "UTF8", long},
+	} {
+		db := "encodings_" + strings.ToLower(tt.client)
+		server.MustExec(t, "postgres", "CREATE DATABASE "+db+" TEMPLATE template0 LOCALE 'C' ENCODING "+tt.database)
+		defer server.MustExec(t, "postgres", "DROP DATABASE "+db)
+		server.MustExec(t, db, "SET client_encoding = UTF8", "CREATE UNLOGGED TABLE "+tt.table+" ()",
+			"SET client_encoding = "+tt.client, "TABLE "+tt.spelling)
+		connect := func(ctx context.Context) (*pgconn.PgConn, error) { return pgconn.Connect(ctx, server.URL(db)) }
+		s, err := open(t, connect, time.Hour).load(t.Context())
+		if err != nil {
+			t.Fatal(err)
+		}
+		for name, want := range map[string]bool{tt.spelling: false, "plain": true} {
+			a := router.Analyze([]byte("TABLE "+name), router.Dialect{Encoding: router.EncodingByName(tt.client)})
+			if s.Safe(a.Names) != want {
+				t.Errorf("%q from a %s client: safe = %t", name, tt.client, !want)
+			}
+		}
+	}
+}
+
 func TestNoticesDDLMadeElsewhere(t *testing.T) {
 	t.Parallel()
 	db, connect := database(t)
 	server := pgtest.Shared(t)
-	server.MustExec(t, db, "CREATE TABLE t (); CREATE VIEW v AS SELECT 1 AS n; CREATE FUNCTION f() RETURNS int STABLE LANGUAGE sql AS 'SELECT 1'")
+	server.MustExec(t, db, "CREATE TABLE t (); CREATE TABLE plain (); CREATE VIEW v AS SELECT 1 AS n; CREATE FUNCTION f() RETURNS int STABLE LANGUAGE sql AS 'SELECT 1'")
 	c := open(t, connect, time.Millisecond)
 	for _, step := range []struct {
 		ddl, sql string
@@ -175,6 +207,10 @@ func TestNoticesDDLMadeElsewhere(t *testing.T) {
 		{"ALTER VIEW v RENAME TO w", "TABLE w", false},
 		{"CREATE OR REPLACE VIEW w AS SELECT 1 AS n", "TABLE w", true},
 		{"ALTER TABLE t SET UNLOGGED", "TABLE t", false},
+		{"CREATE TYPE a AS (); CREATE FUNCTION g(int) RETURNS a RETURN NULL::a; CREATE CAST (int AS a) WITH FUNCTION g", "SELECT 1::a", false},
+		{"ALTER TYPE a RENAME TO b", "SELECT 1::b", false},
+		{"CREATE POLICY p ON plain USING (random() > 0.5); ALTER TABLE plain ENABLE ROW LEVEL SECURITY", "TABLE plain", false},
+		{"DROP POLICY p ON plain", "TABLE plain", true}, // its shelf is now empty
 	} {
 		server.MustExec(t, db, step.ddl)
 		await(t, c, func(s *Snapshot) bool { return s != nil && safe(s, step.sql) == step.want })
@@ -273,31 +309,6 @@ func TestSchedule(t *testing.T) {
 	})
 }
 
-func BenchmarkLoad(b *testing.B) {
-	server := pgtest.Shared(b)
-	db := server.NewDatabase(b)
-	server.MustExec(b, db, `DO $$ BEGIN FOR i IN 1..2000 LOOP
-		EXECUTE format('CREATE TABLE a%s (n int); CREATE TABLE b%1$s (); CREATE TABLE c%1$s (); CREATE TABLE d%1$s (); CREATE TABLE e%1$s ();
-			CREATE FUNCTION f%1$s(int) RETURNS int LANGUAGE sql AS ''SELECT 1'';
-			CREATE VIEW v%1$s AS SELECT f%1$s(n) FROM a%1$s WHERE n > 0', i);
-		COMMIT;
-	END LOOP; END $$`)
-	c := New(func(ctx context.Context) (*pgconn.PgConn, error) { return pgconn.Connect(ctx, server.URL(db)) }, discard)
-	defer c.Close()
-	for _, name := range []string{"first", "unchanged"} {
-		b.Run(name, func(b *testing.B) {
-			for b.Loop() {
-				if name == "first" {
-					c.loader = loader{}
-				}
-				if _, err := c.load(b.Context()); err != nil {
-					b.Fatal(err)
-				}
-			}
-		})
-	}
-}
-
 func TestOnlyReadsThatReachNoUserFunctionAreInert(t *testing.T) {
 	t.Parallel()
 	db, connect := database(t)
@@ -314,5 +325,40 @@ func TestOnlyReadsThatReachNoUserFunctionAreInert(t *testing.T) {
 		if got := s.Inert(router.Analyze([]byte(sql), router.Dialect{}).Names); got != want || !safe(s, sql) {
 			t.Errorf("%s: inert is %t, and safe %t", sql, got, safe(s, sql))
 		}
+	}
+}
+
+var objects = flag.Int("objects", 10000, "how many tables, views and functions BenchmarkLoad creates")
+
+func BenchmarkLoad(b *testing.B) {
+	server := pgtest.Shared(b)
+	db := server.NewDatabase(b)
+	server.MustExec(b, db, fmt.Sprintf("DO $$ BEGIN FOR i IN 1..%d LOOP", *objects/5)+`
+		EXECUTE format('CREATE TABLE a%s (n int, m int); CREATE TABLE b%1$s ();
+			CREATE FUNCTION f%1$s(int) RETURNS int LANGUAGE sql AS ''SELECT 1'';
+			CREATE VIEW w%1$s AS SELECT n, m FROM a%1$s WHERE n > 0;
+			CREATE VIEW v%1$s AS SELECT f%1$s(n) FROM w%1$s WHERE n > 0', i);
+		COMMIT;
+	END LOOP; END $$`, "VACUUM ANALYZE")
+	c := New(func(ctx context.Context) (*pgconn.PgConn, error) { return pgconn.Connect(ctx, server.URL(db)) }, discard)
+	defer c.Close()
+	for _, tt := range []struct {
+		name   string
+		before func()
+	}{
+		{"first", func() { c.loader = loader{} }},
+		{"unchanged", func() {}},
+		{"one-view", func() { server.MustExec(b, db, "CREATE OR REPLACE VIEW changed AS SELECT 1") }},
+	} {
+		b.Run(tt.name, func(b *testing.B) {
+			for b.Loop() {
+				b.StopTimer()
+				tt.before()
+				b.StartTimer()
+				if _, err := c.load(b.Context()); err != nil {
+					b.Fatal(err)
+				}
+			}
+		})
 	}
 }

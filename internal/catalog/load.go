@@ -3,7 +3,7 @@ package catalog
 import (
 	"context"
 	"fmt"
-	"slices"
+	"maps"
 	"strconv"
 	"strings"
 	"time"
@@ -22,78 +22,32 @@ const begin = `BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY;
 	SET LOCAL jit = off;
 	SET LOCAL max_parallel_workers_per_gather = 0;`
 
-// A source is a query for facts about one class of object. Every role may read
-// these tables, and reading them locks no user table.
-type source struct {
-	class class
-	// watch selects the rows whose change calls for running query again.
-	watch string
-	// query returns the OID, the name or NULL, whether the object is unsafe in
-	// itself, whether it needs a call, what it uses in node-tree form and, for a
-	// function, whether it is opaque.
-	query string
+// shelfSize is how many consecutive OIDs share a shelf. DDL has only its own
+// shelves read again, whatever the size of the catalog.
+const shelfSize = 1024
+
+// A shelfID names what one source says about one range of OIDs.
+type shelfID struct{ source, number uint32 }
+
+type shelf struct {
+	stamp string
+	facts []fact
 }
 
-// notableRelations leaves out the plain tables, which are safe and many.
-const notableRelations = `pg_class WHERE relkind IN ('r', 'p', 'v', 'm', 'f', 'S') AND
-	(relkind IN ('v', 'f', 'S') OR relpersistence <> 'p' OR relrowsecurity OR relhassubclass)`
-
-var sources = [...]source{
-	// A built-in that a parallel worker cannot run depends on its process. A
-	// function can be called without looking like it if it takes one argument
-	// (x.f) or is named like a keyword.
-	{function, "pg_proc", `
-		SELECT p.oid, proname,
-			provolatile = 'v' OR p.oid < ` + strconv.Itoa(firstUserOID) + ` AND proparallel <> 's',
-			proargtypes[0] = 'internal'::regtype IS TRUE OR NOT (
-				pronargs > 0 AND pronargs - pronargdefaults <= 1 OR
-				proname::text IN (SELECT word FROM pg_get_keywords())),
-			proargdefaults,
-			p.oid >= ` + strconv.Itoa(firstUserOID) + ` AND
-				prolang NOT IN (SELECT oid FROM pg_language WHERE lanname IN ('c', 'internal'))
-		FROM pg_proc p
-		WHERE prokind <> 'p' AND prorettype NOT IN ('trigger'::regtype, 'event_trigger'::regtype)`},
-	// An aggregate is always marked immutable, whatever it is made of.
-	{function, "pg_aggregate", `
-		SELECT aggfnoid::oid, NULL, false, false, ' :funcid ' || part::oid::text
-		FROM pg_aggregate, unnest(ARRAY[aggtransfn, aggfinalfn, aggcombinefn, aggserialfn,
-			aggdeserialfn, aggmtransfn, aggminvtransfn, aggmfinalfn]) part
-		WHERE part::oid <> 0`},
-	{operator, "pg_operator", `
-		SELECT oid, oprname, false, false, ' :funcid ' || oprcode::oid::text FROM pg_operator`},
-	{dataType, "pg_cast", `
-		SELECT casttarget, typname, false, false, ' :funcid ' || castfunc::text
-		FROM pg_cast JOIN pg_type t ON t.oid = casttarget`},
-	// A replica lacks unlogged and temporary data, sees sequences ahead of their
-	// value, and reads foreign tables over connections of its own.
-	{relation, notableRelations, `
-		SELECT oid, relname, relkind IN ('f', 'S') OR relpersistence <> 'p', false, NULL
-		FROM ` + notableRelations},
-	{relation, "pg_inherits", `
-		SELECT inhparent, NULL, false, false, ' :relid ' || inhrelid::text FROM pg_inherits`},
-	// Stored definitions are read rather than pg_depend, which omits built-ins.
-	{relation, "pg_rewrite", `
-		SELECT ev_class, NULL, false, false, ev_action
-		FROM pg_rewrite JOIN pg_class c ON c.oid = ev_class
-		WHERE relkind = 'v' AND ev_type = '1'`},
-	{relation, "pg_policy", `
-		SELECT polrelid, NULL, false, false, polqual FROM pg_policy WHERE polcmd IN ('r', '*')`},
-}
-
-// check returns a stamp for each source. DDL removes rows or writes new ones,
-// and a new row has a new xmin.
+// check returns a stamp for each shelf that is not empty. DDL removes rows or
+// writes new ones, and a new row has a new xmin.
 var check = func() string {
-	stamps := make([]string, len(sources))
+	queries := make([]string, len(sources))
 	for i, s := range sources {
-		stamps[i] = "(SELECT concat(count(*), ' ', sum(xmin::text::int8)) FROM " + s.watch + ")"
+		queries[i] = fmt.Sprintf(`SELECT %d, id::int8 / %d, concat(count(*), ' ', sum(xid::text::int8))
+			FROM (SELECT %s) watched(id, xid) GROUP BY 2`, i, shelfSize, s.watch)
 	}
-	return "SELECT " + strings.Join(stamps, ", ")
+	return strings.Join(queries, " UNION ALL ")
 }()
 
 // A loader reads the catalog, and remembers enough to skip what has not changed.
 type loader struct {
-	stamps   [len(sources)]string
-	facts    [len(sources)][]fact
+	shelves  map[shelfID]*shelf
 	snapshot *Snapshot
 	// checkTime is how long the server took to give the stamps.
 	checkTime time.Duration
@@ -106,35 +60,65 @@ func (l *loader) load(ctx context.Context, conn *pgconn.PgConn) (*Snapshot, erro
 		return nil, fmt.Errorf("check for changes: %w", err)
 	}
 	l.checkTime = clock.Now() - began
-	if len(results) == 0 || len(results[len(results)-1].Rows) != 1 {
-		return nil, fmt.Errorf("check for changes: expected one row in %d results", len(results))
+	if len(results) == 0 || len(results[len(results)-1].FieldDescriptions) != 3 {
+		return nil, fmt.Errorf("check for changes: expected three columns in the last of %d results", len(results))
 	}
 
-	// Work on copies, so that a failure leaves the stamps matching the snapshot.
-	stamps, facts := l.stamps, l.facts
-	for i, stamp := range results[len(results)-1].Rows[0] {
-		if string(stamp) != stamps[i] {
-			if facts[i], err = sources[i].read(ctx, conn); err != nil {
-				return nil, fmt.Errorf("read %s: %w", strings.Fields(sources[i].watch)[0], err)
+	// Fill a new map, so that a failure leaves the old one matching the snapshot.
+	shelves := make(map[shelfID]*shelf, len(l.shelves))
+	stale := make(map[uint32][]string)
+	for _, row := range results[len(results)-1].Rows {
+		id, stamp := shelfID{leadingOID(row[0]), leadingOID(row[1])}, string(row[2])
+		if old := l.shelves[id]; old != nil && old.stamp == stamp {
+			shelves[id] = old
+		} else {
+			shelves[id] = &shelf{stamp: stamp}
+			stale[id.source] = append(stale[id.source], string(row[1]))
+		}
+	}
+	for i, s := range sources {
+		facts, err := s.read(ctx, conn, stale[uint32(i)])
+		if err != nil {
+			return nil, fmt.Errorf("read the changes: %w", err)
+		}
+		for _, f := range facts {
+			shelf := shelves[shelfID{uint32(i), f.oid / shelfSize}]
+			if shelf == nil {
+				return nil, fmt.Errorf("read the changes: object %d is not among those asked for", f.oid)
 			}
-			stamps[i] = string(stamp)
+			shelf.facts = append(shelf.facts, f)
 		}
 	}
 	if err := conn.Exec(ctx, "COMMIT").Close(); err != nil {
 		return nil, fmt.Errorf("commit: %w", err)
 	}
-	if stamps != l.stamps {
-		l.stamps, l.facts = stamps, facts
-		if fresh := newSnapshot(slices.Concat(facts[:]...)); !fresh.equal(l.snapshot) {
+	if !maps.Equal(shelves, l.shelves) {
+		l.shelves = shelves
+		if fresh := newSnapshot(l.facts, conn.ParameterStatus("server_encoding") == "UTF8"); !fresh.equal(l.snapshot) {
 			l.snapshot = fresh
 		}
 	}
 	return l.snapshot, nil
 }
 
-func (s source) read(ctx context.Context, conn *pgconn.PgConn) ([]fact, error) {
+func (l *loader) facts(yield func(*fact) bool) {
+	for _, shelf := range l.shelves {
+		for i := range shelf.facts {
+			if !yield(&shelf.facts[i]) {
+				return
+			}
+		}
+	}
+}
+
+// read returns the facts on the shelves with the given numbers.
+func (s source) read(ctx context.Context, conn *pgconn.PgConn, numbers []string) ([]fact, error) {
+	if len(numbers) == 0 {
+		return nil, nil
+	}
+	query := "SELECT * FROM (" + s.query + ") facts(id) WHERE id::int8 / " + strconv.Itoa(shelfSize) + " = ANY ($1)"
+	rows := conn.ExecParams(ctx, query, [][]byte{[]byte("{" + strings.Join(numbers, ",") + "}")}, nil, nil, nil)
 	var facts []fact
-	rows := conn.ExecParams(ctx, s.query, nil, nil, nil, nil)
 	for rows.NextRow() {
 		row := rows.Values()
 		f := fact{

@@ -1,8 +1,10 @@
 package catalog
 
 import (
+	"iter"
 	"maps"
 	"slices"
+	"strings"
 	"unicode/utf8"
 
 	"github.com/pgshunt/pgshunt/router"
@@ -17,16 +19,16 @@ type Snapshot struct {
 	// opaque holds the names that may reach a function written in SQL or a
 	// procedural language.
 	opaque map[string]bool
-	// foreignBytes is set if an unsafe name is not ASCII, and so has other
-	// spellings in other client encodings.
-	foreignBytes bool
+	// nonASCII is set if an unsafe or opaque name is not ASCII. It then has other
+	// spellings, unless the client and the database both use UTF-8.
+	nonASCII, utf8Database bool
 }
 
 // Safe reports whether a plain read with these names may run on a replica or a
 // shared connection. A call of an unknown function is not safe.
 func (s *Snapshot) Safe(names []router.Name) bool {
 	for _, name := range names {
-		if s.unsafe[name.Text] || name.Call && !s.callable[name.Text] || s.foreignBytes && !utf8.ValidString(name.Text) {
+		if s.unsafe[name.Text] || name.Call && !s.callable[name.Text] || s.inDoubt(name) {
 			return false
 		}
 	}
@@ -37,9 +39,16 @@ func (s *Snapshot) Safe(names []router.Name) bool {
 // that other clients' reads may run in the same one. A STABLE function may
 // still change a setting locally.
 func (s *Snapshot) Inert(names []router.Name) bool {
-	return !slices.ContainsFunc(names, func(name router.Name) bool {
-		return s.opaque[name.Text] || len(s.opaque) > 0 && !utf8.ValidString(name.Text)
-	})
+	return !slices.ContainsFunc(names, func(name router.Name) bool { return s.opaque[name.Text] })
+}
+
+// inDoubt reports whether a name may be another spelling of one that matters.
+func (s *Snapshot) inDoubt(name router.Name) bool {
+	return s.nonASCII && (name.Foreign || !s.utf8Database && !isASCII(name.Text))
+}
+
+func isASCII(text string) bool {
+	return !strings.ContainsFunc(text, func(r rune) bool { return r >= utf8.RuneSelf })
 }
 
 func (s *Snapshot) equal(other *Snapshot) bool {
@@ -47,8 +56,9 @@ func (s *Snapshot) equal(other *Snapshot) bool {
 		maps.Equal(s.opaque, other.opaque)
 }
 
-// A class is a kind of object. OIDs are unique only within one.
-type class uint8
+// A class is a kind of object. OIDs are unique only within one. It is as wide
+// as an OID, since a map key without padding is hashed faster.
+type class uint32
 
 const (
 	function class = iota
@@ -74,42 +84,50 @@ type fact struct {
 	uses []object
 }
 
-func newSnapshot(facts []fact) *Snapshot {
-	unsafe := reaching(facts, func(f fact) bool { return f.unsafe })
-	opaque := reaching(facts, func(f fact) bool { return f.opaque })
-	s := &Snapshot{callable: make(map[string]bool), unsafe: make(map[string]bool), opaque: make(map[string]bool)}
-	for _, f := range facts {
-		if f.name == "" {
-			continue
+func newSnapshot(facts iter.Seq[*fact], utf8Database bool) *Snapshot {
+	users := make(map[object][]object)
+	var unsafeInItself, opaqueInItself []object
+	for f := range facts {
+		for _, used := range f.uses {
+			users[used] = append(users[used], f.object)
 		}
-		if f.class == function {
-			safe, known := s.callable[f.name]
-			s.callable[f.name] = (safe || !known) && !unsafe[f.object]
+		if f.unsafe {
+			unsafeInItself = append(unsafeInItself, f.object)
 		}
-		if opaque[f.object] {
-			s.opaque[f.name] = true
+		if f.opaque {
+			opaqueInItself = append(opaqueInItself, f.object)
 		}
-		if unsafe[f.object] && !f.needsCall {
-			s.unsafe[f.name] = true
-			s.foreignBytes = s.foreignBytes || utf8.RuneCountInString(f.name) != len(f.name)
+	}
+	unsafe, opaque := reaching(unsafeInItself, users), reaching(opaqueInItself, users)
+	s := &Snapshot{
+		callable: make(map[string]bool), unsafe: make(map[string]bool, len(unsafe)), opaque: make(map[string]bool, len(opaque)),
+		utf8Database: utf8Database,
+	}
+	for f := range facts {
+		if f.name != "" {
+			s.add(f, unsafe[f.object], opaque[f.object])
 		}
 	}
 	return s
 }
 
-// reaching returns the objects that are marked or use something that is.
-func reaching(facts []fact, marked func(fact) bool) map[object]bool {
-	users := make(map[object][]object)
-	var pending []object
-	for _, f := range facts {
-		if marked(f) {
-			pending = append(pending, f.object)
-		}
-		for _, used := range f.uses {
-			users[used] = append(users[used], f.object)
-		}
+func (s *Snapshot) add(f *fact, unsafe, opaque bool) {
+	if f.class == function {
+		safe, known := s.callable[f.name]
+		s.callable[f.name] = (safe || !known) && !unsafe
 	}
-	reached := make(map[object]bool)
+	if opaque {
+		s.opaque[f.name] = true
+	}
+	if unsafe && !f.needsCall {
+		s.unsafe[f.name] = true
+	}
+	s.nonASCII = s.nonASCII || (unsafe || opaque) && !isASCII(f.name)
+}
+
+// reaching returns the pending objects, and all that use them at any remove.
+func reaching(pending []object, users map[object][]object) map[object]bool {
+	reached := make(map[object]bool, len(pending))
 	for i := 0; i < len(pending); i++ {
 		if o := pending[i]; !reached[o] {
 			reached[o] = true
