@@ -9,6 +9,10 @@ import (
 // precision of a NUMERIC that is given only a scale.
 const maxDecimalDigits = 28
 
+// maxSchemaSize is four times what a registry stores by default. Nested names
+// repeat in namespaces, so a schema can be far longer than its statement.
+const maxSchemaSize = 4 << 20
+
 // anyScale is the scale of a NUMERIC for which none has been stated.
 const anyScale = -1
 
@@ -88,7 +92,12 @@ func (w *avroWriter) record(namespace, name string, fields []field, omitted iden
 }
 
 func (w *avroWriter) field(namespace string, f field) {
-	if !isSimpleName(string(f.name)) && w.err == nil {
+	switch {
+	case w.err != nil:
+		return
+	case w.Len() > maxSchemaSize:
+		w.err = errorAt(f.position, programLimitExceeded, "an Avro schema can have at most %d bytes", maxSchemaSize)
+	case !isSimpleName(string(f.name)):
 		w.err = errorAt(f.position, invalidName, "%q cannot be the name of an Avro field", string(f.name)).
 			withHint("Use ASCII letters, digits and underscores, and do not start with a digit.")
 	}

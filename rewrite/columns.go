@@ -7,8 +7,12 @@ import (
 	"github.com/pgshunt/pgshunt/router"
 )
 
-// maxColumns is PostgreSQL's own limit for a table.
-const maxColumns = 1600
+const (
+	// maxColumns is PostgreSQL's own limit for a table.
+	maxColumns = 1600
+	// maxKeyColumns is four times PostgreSQL's limit for a key.
+	maxKeyColumns = 128
+)
 
 // A span is the tokens from one index up to another.
 type span struct{ from, to int }
@@ -223,6 +227,10 @@ func (c *cursor) checkTable(t tableDef, allowed ...string) []column {
 	}
 	if t.keyAt != 0 && len(t.key) == 0 {
 		c.fail(errorAt(t.keyAt, syntaxError, "the key names no column"))
+	}
+	if len(t.key) > maxKeyColumns {
+		c.fail(errorAt(t.keyAt, programLimitExceeded, "a key can have at most %d columns", maxKeyColumns))
+		return nil
 	}
 	for i, name := range t.key {
 		if !seen[name] {

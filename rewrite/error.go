@@ -11,6 +11,7 @@ const (
 	invalidParameterValue = "22023"
 	syntaxError           = "42601"
 	invalidName           = "42602"
+	nameTooLong           = "42622"
 	duplicateColumn       = "42701"
 	undefinedColumn       = "42703"
 	undefinedObject       = "42704"

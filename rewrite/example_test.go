@@ -9,12 +9,10 @@ import (
 )
 
 func Example() {
-	var createTable router.CommandSet
-	createTable.Add(router.CreateTable)
 	rewriter, err := rewrite.New(rewrite.Config{
 		Vars: map[string]string{"reader": "reporting"},
 		Rules: []rewrite.Rule{{
-			Commands: createTable,
+			Commands: router.NewCommandSet(router.CreateTable),
 			Steps: []rewrite.RuleStep{
 				{SQL: "{{.Statement}}"},
 				{SQL: "GRANT SELECT ON {{.Name}} TO {{ident .Vars.reader}}"},

@@ -8,9 +8,6 @@ import (
 	"github.com/pgshunt/pgshunt/router"
 )
 
-// DefaultNumericScale keeps 10 of a NUMERIC's 28 digits for its fraction.
-const DefaultNumericScale = 10
-
 // Kafka describes the deployment's Kafka. Addresses and files are as the
 // streaming engine reaches them, which need not be as the proxy does.
 type Kafka struct {
@@ -29,8 +26,6 @@ type Kafka struct {
 	TopicName string
 	// Partitions and Replicas are defaults. Zero leaves them to the broker.
 	Partitions, Replicas int
-	// NumericScale is the scale of a NUMERIC that states none.
-	NumericScale int
 }
 
 // A Login is what the engine is told in order to log in.

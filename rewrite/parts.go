@@ -19,8 +19,10 @@ type templateData struct {
 	rule      *rule
 	step      int
 	statement *statement
-	req       Request
-	progress  Progress // nil until the plan runs
+	// tableDef reads the columns once, however often a template asks.
+	tableDef func() (tableDef, error)
+	req      Request
+	progress Progress // nil until the plan runs
 
 	// holes are the values that the template has printed so far.
 	holes     []fmt.Stringer
@@ -124,19 +126,6 @@ func (c templateColumn) String() string {
 type columnList []templateColumn
 
 func (l columnList) String() string { return commaList(l) }
-
-// tableDef reads the list after the name, if there is one.
-func (d *templateData) tableDef() (tableDef, error) {
-	c := d.statement.body()
-	if !c.at("(") {
-		return tableDef{}, nil
-	}
-	table := c.tableDef()
-	if c.err != nil {
-		return tableDef{}, c.err
-	}
-	return table, nil
-}
 
 func (d *templateData) Columns() (columnList, error) {
 	table, err := d.tableDef()

@@ -78,9 +78,7 @@ func compile(config Config) (*Rewriter, error) {
 		if r.topics, err = newTopicPlanner(config.Kafka); err != nil {
 			return nil, err
 		}
-		for _, c := range topicCommands {
-			r.commands.Add(c)
-		}
+		r.commands.AddAll(topicCommands)
 	}
 	if len(config.RisingWave.Servers) > 0 {
 		for c := range presetRules {
@@ -101,7 +99,7 @@ func (r *Rewriter) Plan(req Request) (*Plan, error) {
 	if !r.commands.Has(command) {
 		return nil, nil
 	}
-	if isTopicCommand(command, sql, req.Dialect) && r.topics != nil {
+	if r.topics != nil && isTopicCommand(command, sql, req.Dialect) {
 		step, err := r.topics.parse(req)
 		if err != nil {
 			return nil, err
@@ -110,26 +108,26 @@ func (r *Rewriter) Plan(req Request) (*Plan, error) {
 		return &Plan{Origin: "the topic commands", Command: command, Columns: step.Topic.Columns(), Steps: []Step{step}}, nil
 	}
 
-	presetRule := presetRules[command]
-	if !r.isRisingWave(req.Server) {
-		presetRule = nil
+	forRisingWave := r.isRisingWave(req.Server)
+	// Most statements match nothing, which their head shows however long they are.
+	head := parseStatement(req.SQL[:headSize(command, sql, req.Dialect)], req.Dialect, forRisingWave)
+	matched := slices.IndexFunc(r.rules, func(rule *rule) bool { return rule.covers(command, &req) && rule.matchesName(head) })
+	if head.tooLong() {
+		return nil, head.err
 	}
-	if presetRule == nil && !slices.ContainsFunc(r.rules, func(rule *rule) bool { return rule.covers(command, req) }) {
+	if matched < 0 && (!forRisingWave || presetRules[command] == nil) || !r.mayRewrite(head, req) {
 		return nil, nil
 	}
-	s := parseStatement(req.SQL, req.Dialect, r.isRisingWave(req.Server))
-	if !r.mayRewrite(s, req) {
-		return nil, nil
+	switch s := parseStatement(req.SQL, req.Dialect, forRisingWave); {
+	case s.tooLong():
+		return nil, s.err
+	case s.err != nil:
+		return nil, nil // the server has the best words for a text that it will refuse
+	case matched >= 0:
+		return r.rules[matched].plan(r, s, req)
+	default:
+		return planPreset(presetRules[command], r, s, req)
 	}
-	for _, rule := range r.rules {
-		if rule.covers(command, req) && rule.matchesName(s) {
-			return rule.plan(r, s, req)
-		}
-	}
-	if presetRule == nil {
-		return nil, nil
-	}
-	return planPreset(presetRule, r, s, req)
 }
 
 func (r *Rewriter) mayRewrite(s *statement, req Request) bool {
@@ -137,11 +135,10 @@ func (r *Rewriter) mayRewrite(s *statement, req Request) bool {
 	case router.CreateSource, router.AlterSource, router.DropSource,
 		router.CreateConnection, router.AlterConnection, router.DropConnection:
 		// PostgreSQL has no such commands, so there they are the proxy's own.
-		return r.isRisingWave(req.Server) && s.err == nil
+		return r.isRisingWave(req.Server)
 	}
-	// The server has the best words for a text that it will refuse. And a
-	// temporary object belongs to one session, which no other step can share.
-	return s.err == nil && !s.temporary
+	// A temporary object belongs to one session, which no other step can share.
+	return !s.temporary
 }
 
 func (r *Rewriter) isRisingWave(server string) bool {

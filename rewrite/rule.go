@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"maps"
 	"path"
 	"slices"
 	"strconv"
@@ -14,11 +13,12 @@ import (
 )
 
 // A Rule replaces the statements that it matches with its steps. A condition
-// left empty matches everything, but no rule matches a temporary object.
+// other than Commands matches everything if it is left empty, but no rule
+// matches a temporary object.
 type Rule struct {
 	// Name is for messages. It defaults to the rule's number.
 	Name string
-	// Commands must all be [Rewritable].
+	// Commands must hold at least one command, and all must be [Rewritable].
 	Commands router.CommandSet
 	// Names holds patterns as for [path.Match]. One with a dot is matched
 	// against schema.name, where a name without a schema counts as in public.
@@ -91,9 +91,7 @@ func compileRule(config *Config, index int) (*rule, error) {
 	if len(r.Steps) == 0 {
 		return nil, &RuleError{Rule: index, Step: -1, Err: errors.New("expected at least one step")}
 	}
-	known := map[string][]string{
-		"Vars": slices.Sorted(maps.Keys(config.Vars)), "Secrets": slices.Sorted(maps.Keys(config.Secrets)), "Steps": nil,
-	}
+	known := knownKeys{"Vars": config.Vars, "Secrets": config.Secrets, "Steps": {}}
 	for i, source := range r.Steps {
 		step, err := compileStep(source, known)
 		if err == nil && source.Kafka != "" && config.Kafka == nil {
@@ -104,13 +102,16 @@ func compileRule(config *Config, index int) (*rule, error) {
 		}
 		r.steps = append(r.steps, step)
 		if source.Name != "" {
-			known["Steps"] = append(known["Steps"], source.Name)
+			known["Steps"][source.Name] = ""
 		}
 	}
 	return r, nil
 }
 
 func (r *rule) compileConditions() error {
+	if r.Commands.IsEmpty() {
+		return errors.New("expected at least one command")
+	}
 	for c := range router.Command(router.NumCommands) {
 		if r.Commands.Has(c) && !Rewritable(c) {
 			return fmt.Errorf("expected only DDL commands, not %s", c)
@@ -126,7 +127,7 @@ func (r *rule) compileConditions() error {
 	return nil
 }
 
-func compileStep(source RuleStep, known map[string][]string) (ruleStep, error) {
+func compileStep(source RuleStep, known knownKeys) (ruleStep, error) {
 	s := ruleStep{RuleStep: source}
 	if (s.SQL == "") == (s.Kafka == "") {
 		return s, errors.New("expected either sql or kafka")
@@ -134,7 +135,7 @@ func compileStep(source RuleStep, known map[string][]string) (ruleStep, error) {
 	if s.Kafka != "" && (s.Server != "" || s.Undo != "") {
 		return s, errors.New("expected no server or undo in a kafka step, which undoes itself")
 	}
-	if slices.Contains(known["Steps"], s.Name) {
+	if _, taken := known["Steps"][s.Name]; taken {
 		return s, fmt.Errorf("expected a name that no earlier step has, not %q", s.Name)
 	}
 	var statementErr, undoErr error
@@ -143,7 +144,7 @@ func compileStep(source RuleStep, known map[string][]string) (ruleStep, error) {
 	return s, cmp.Or(statementErr, undoErr)
 }
 
-func (r *rule) covers(command router.Command, req Request) bool {
+func (r *rule) covers(command router.Command, req *Request) bool {
 	allows := func(list []string, value string) bool { return len(list) == 0 || slices.Contains(list, value) }
 	return r.Commands.Has(command) && allows(r.Users, req.User) && allows(r.Databases, req.Database) && allows(r.Servers, req.Server)
 }
@@ -185,101 +186,4 @@ func (p namePattern) matches(name objectName) bool {
 	}
 	ok, _ := path.Match(p.glob, hideSlashes(text)) // the glob has been checked
 	return ok
-}
-
-func (r *rule) plan(rewriter *Rewriter, s *statement, req Request) (*Plan, error) {
-	if s.command == router.CreateTable {
-		if i := slices.IndexFunc(s.tokens, func(t token) bool { return t.Kind == router.Param }); i >= 0 {
-			return nil, errorAt(s.tokens[i].Start+1, featureNotSupported, "a statement that %s matches cannot have parameters", r.origin).
-				withHint("Write the value into the statement.")
-		}
-	}
-	plan := &Plan{Origin: r.origin, Command: s.command}
-	for i := range r.steps {
-		data := templateData{rewriter: rewriter, rule: r, statement: s, req: req, step: i}
-		step, err := data.render()
-		if errors.Is(err, errNeedsRows) {
-			step, err = data.outline(), nil
-		}
-		if err != nil {
-			return nil, err
-		}
-		plan.Steps = append(plan.Steps, step)
-	}
-	return plan, nil
-}
-
-// target returns the step with all that is known before its text is.
-func (d templateData) target() Step {
-	source := d.rule.steps[d.step]
-	step := Step{Name: source.Name, Server: cmp.Or(source.Server, d.req.Server)}
-	switch {
-	case source.Kafka != "":
-		step.Server, step.Mode, step.UsesKafka = "", Immediate, true
-	case d.rewriter.isRisingWave(step.Server):
-		step.Mode = Immediate
-	case source.Standalone:
-		step.Mode = Standalone
-	}
-	return step
-}
-
-// outline returns the step to be resolved once the earlier ones have run.
-func (d templateData) outline() Step {
-	source, step := d.rule.steps[d.step], d.target()
-	step.SQL, step.Undo = strings.TrimSpace(cmp.Or(source.SQL, source.Kafka)), strings.TrimSpace(source.Undo)
-	step.Resolve = func(progress Progress) (Step, error) {
-		running := d
-		running.progress = progress
-		return running.render()
-	}
-	return step
-}
-
-func (d templateData) render() (Step, error) {
-	source, target := d.rule.steps[d.step], d.target()
-	sql, statementErr := source.statement.render(&d)
-	undo, undoErr := source.undo.render(&d)
-	if err := cmp.Or(statementErr, undoErr); err != nil {
-		return Step{}, d.explain(err)
-	}
-	if router.Scan([]byte(sql)) == router.Empty {
-		return Step{Name: target.Name, Server: d.req.Server, Mode: ReadOnly}, nil
-	}
-	if source.Kafka != "" {
-		return d.topicStep(sql)
-	}
-
-	s := parseStatement(sql, d.req.Dialect, d.rewriter.isRisingWave(target.Server))
-	if s.err != nil {
-		return Step{}, d.explain(s.err)
-	}
-	step := s.step(target.Server, target.Mode)
-	step.Name, step.UsesKafka = target.Name, d.usesKafka
-	step.Undo = cmp.Or(strings.TrimSpace(undo), step.Undo)
-	step.Own = step.Server == d.req.Server && s.command == d.statement.command && slices.Equal(s.names, d.statement.names)
-	return step, nil
-}
-
-func (d templateData) topicStep(sql string) (Step, error) {
-	req := d.req
-	req.SQL = sql
-	step, err := d.rewriter.topics.parse(req)
-	if err != nil {
-		return Step{}, d.explain(err)
-	}
-	step.Name = d.rule.steps[d.step].Name
-	return step, nil
-}
-
-// explain says which step an error came from.
-func (d templateData) explain(err error) error {
-	if errors.Is(err, errNeedsRows) {
-		return err
-	}
-	e, ok := errors.AsType[*Error](err)
-	if !ok {
-		e = errorAt(0, configFileError, "%v", err)
-	}
-	return &Error{Code: e.Code, Message: fmt.Sprintf("step %d of %s: %s", d.step+1, d.rule.origin, e.Message), Hint: e.Hint}
 }

@@ -1,6 +1,8 @@
 package rewrite_test
 
 import (
+	"errors"
+	"fmt"
 	"strings"
 	"testing"
 
@@ -50,6 +52,8 @@ func TestTemplates(t *testing.T) {
 		{"CREATE USER bob LOGIN", "X {{.Name}} {{.Body}}", "X bob LOGIN"},
 		{"DROP FUNCTION IF EXISTS f(int, int), s.g CASCADE", "X {{.Names}} {{.Body}}", "X f, s.g CASCADE"},
 		{"TRUNCATE TABLE ONLY a, b", "X {{.Names}}", "X a, b"},
+		{"TRUNCATE a *, b", "X {{.Names}}", "X a, b"},
+		{"CREATE VIEW s.as AS SELECT (1)", "X {{.Name}}", `X s."as"`},
 		{"GRANT ALL ON t TO bob", "REVOKE {{.Body}}", "REVOKE ALL ON t TO bob"},
 	} {
 		plan, err := planWith(t, tt.sql, tt.template)
@@ -156,5 +160,65 @@ func TestRedact(t *testing.T) {
 	got := r.Redact("'host=h password=''one two''', one two, app:three, four.")
 	if want := strings.ReplaceAll("'*', *, app:*, *.", "*", rewrite.Mask); got != want {
 		t.Errorf("got %s", got)
+	}
+}
+
+func TestDerivedNameNeverBecomesTheClientsOwn(t *testing.T) {
+	for name, want := range map[string]string{
+		strings.Repeat("n", 62): "", strings.Repeat("n", 63): "42622", strings.Repeat("n", 70): "42622",
+	} {
+		_, err := planWith(t, "CREATE TABLE "+name+" ()", "{{.Statement}}", `TABLE "{{.Object}}"`, "DROP TABLE IF EXISTS {{.Name}}_log")
+		if got := sqlState(err); got != want {
+			t.Errorf("%d bytes: got %v, want SQLSTATE %q", len(name), err, want)
+		}
+	}
+}
+
+func sqlState(err error) string {
+	if e, ok := errors.AsType[*rewrite.Error](err); ok {
+		return e.Code
+	}
+	return ""
+}
+
+func TestLimits(t *testing.T) {
+	config := presetConfig()
+	config.Rules = []rewrite.Rule{newRule(t, "CREATE TABLE", "{{.Statement}}")}
+	config.Rules[0].Names = []string{"matched"}
+	r := mustCompile(t, config)
+	rows := " AS VALUES " + strings.Repeat("(1),", 1<<18) + "(1)"
+	for _, tt := range []struct{ name, sql, want string }{
+		{"many tokens", "CREATE TABLE matched" + rows, "54000"},
+		{"many tokens and no rule", "CREATE TABLE other" + rows, ""},
+		{"a wide key", "CREATE TOPIC t (" + numbered("c%d INT, ", 200) + "PRIMARY KEY (" + numbered("c%d, ", 199) + "c199))", "54000"},
+		{"a long schema", "CREATE TOPIC t (" + strings.Repeat("n", 5000) + " STRUCT<" + numbered("c%d INTERVAL, ", 1000) + "z INT>)", "54000"},
+	} {
+		if plan, err := r.Plan(rewrite.Request{SQL: tt.sql, Server: "main"}); plan != nil || sqlState(err) != tt.want {
+			t.Errorf("%s: got %v, want SQLSTATE %q and no plan", tt.name, err, tt.want)
+		}
+	}
+}
+
+func numbered(format string, n int) string {
+	var b strings.Builder
+	for i := range n {
+		fmt.Fprintf(&b, format, i)
+	}
+	return b.String()
+}
+
+func TestRuleNeedsACommand(t *testing.T) {
+	_, err := rewrite.New(rewrite.Config{Rules: []rewrite.Rule{{Steps: []rewrite.RuleStep{{SQL: "X"}}}}})
+	if _, ok := errors.AsType[*rewrite.RuleError](err); !ok {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestNameIsFoundWhateverFollowsIt(t *testing.T) {
+	rule := newRule(t, "ALTER TABLE", "X")
+	rule.Names = []string{"s.as"}
+	r := mustCompile(t, rewrite.Config{Rules: []rewrite.Rule{rule}})
+	for _, rest := range []string{"", " ALTER c SET DEFAULT ARRAY[f(1)]", " ADD c int GENERATED ALWAYS AS (1) STORED", " /* ( */ RENAME TO u;"} {
+		mustPlan(t, r, "ALTER TABLE s.as"+rest)
 	}
 }

@@ -40,7 +40,27 @@ var droppedByName = []router.Command{
 	router.CreateTable, router.CreateTablespace, router.CreateType, router.CreateView,
 }
 
-// parseStatement fails only for a text that no server would accept.
+// headSize returns how much of a text is sure to hold its command, its
+// qualifiers, its names and its table.
+func headSize(command router.Command, sql []byte, d router.Dialect) int {
+	if verb := verbOf(command); verb == "DROP" || verb == "TRUNCATE" {
+		return len(sql) // a list of names
+	}
+	afterDot := false
+	for t := range router.Tokens(sql, d) {
+		if t.Is("(") || t.Is("[") || t.Is("as") && !afterDot {
+			return t.Start
+		}
+		afterDot = t.Is(".")
+	}
+	return len(sql)
+}
+
+// tooLong reports whether the text was refused for its length.
+func (s *statement) tooLong() bool { return s.err != nil && s.err.Code == programLimitExceeded }
+
+// parseStatement fails only for a text that is too long, or that no server
+// would accept.
 func parseStatement(sql string, d router.Dialect, forRisingWave bool) *statement {
 	s := &statement{cursor: newCursor(sql, d), command: router.Scan([]byte(sql))}
 	s.foldsUnicode = forRisingWave
@@ -66,8 +86,8 @@ func parseStatement(sql string, d router.Dialect, forRisingWave bool) *statement
 
 func mayBePermanent(n objectName) bool { return !strings.HasPrefix(string(n.schema), "pg_temp") }
 
-func (s *statement) verb() string {
-	verb, _, _ := strings.Cut(s.command.String(), " ")
+func verbOf(command router.Command) string {
+	verb, _, _ := strings.Cut(command.String(), " ")
 	return verb
 }
 
@@ -90,7 +110,7 @@ func (s *statement) readCommand() {
 }
 
 func (s *statement) hasName() bool {
-	return slices.Contains([]string{"CREATE", "ALTER", "DROP", "TRUNCATE", "REFRESH"}, s.verb()) &&
+	return slices.Contains([]string{"CREATE", "ALTER", "DROP", "TRUNCATE", "REFRESH"}, verbOf(s.command)) &&
 		!slices.Contains(unnamedCommands, s.command)
 }
 
@@ -103,7 +123,8 @@ func (s *statement) readNames() {
 			return
 		}
 		s.names, s.pos = append(s.names, name), c.pos
-		if s.verb() == "DROP" && c.at("(") {
+		c.accept("*") // the table's descendants too, as by default
+		if verbOf(s.command) == "DROP" && c.at("(") {
 			c.skip() // a function's arguments
 		}
 	}
@@ -124,6 +145,19 @@ func (s *statement) readTable() {
 			s.names[0] = table.withObject(s.names[0].object) // an index lives beside its table
 		}
 	}
+}
+
+// readTableDef reads the list after the name, if there is one.
+func (s *statement) readTableDef() (tableDef, error) {
+	c := s.body()
+	if !c.at("(") {
+		return tableDef{}, nil
+	}
+	table := c.tableDef()
+	if c.err != nil {
+		return tableDef{}, c.err
+	}
+	return table, nil
 }
 
 // body returns a cursor at the start of the body.
@@ -162,7 +196,7 @@ func (s *statement) standalone() bool {
 		return !s.has("index") && !s.has("table") ||
 			slices.ContainsFunc(s.tokens, func(t token) bool { return t.Is("concurrently") })
 	case router.Cluster:
-		return len(s.tokens) == 1
+		return len(s.tokens) == 1 || len(s.tokens) == 2 && s.has("verbose")
 	}
 	return false
 }

@@ -3,15 +3,13 @@ package rewrite
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"reflect"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 	"text/template"
 	"text/template/parse"
-
-	"github.com/pgshunt/pgshunt/router"
 )
 
 // A sqlTemplate is a text/template that quotes each value to suit the place
@@ -24,11 +22,25 @@ type sqlTemplate struct {
 
 var templateFuncs = template.FuncMap{"ident": asIdent, "literal": asLiteral, "hole": hole}
 
-var placeholder = regexp.MustCompile(`__pgshunt_hole_(\d+)__`)
+// toHole is the command that ends every pipeline that prints.
+var toHole = template.Must(template.New("").Funcs(templateFuncs).Parse("{{hole $}}")).Root.Nodes[0].(*parse.ActionNode).Pipe.Cmds[0]
 
-// parseTemplate compiles a template. For the parts that are maps, known lists
-// the keys.
-func parseTemplate(name, text string, known map[string][]string) (*sqlTemplate, error) {
+// partNames lists what a template can ask of its dot.
+var partNames = func() (names []string) {
+	for method := range reflect.TypeFor[*templateData]().Methods() {
+		names = append(names, method.Name)
+	}
+	return names
+}()
+
+// knownKeys holds the parts that are maps, for their keys.
+type knownKeys map[string]map[string]string
+
+// parseTemplate returns nil for an empty text.
+func parseTemplate(name, text string, known knownKeys) (*sqlTemplate, error) {
+	if text == "" {
+		return nil, nil
+	}
 	t, err := template.New(name).Funcs(templateFuncs).Option("missingkey=error").Parse(text)
 	if err != nil {
 		return nil, err
@@ -36,8 +48,7 @@ func parseTemplate(name, text string, known map[string][]string) (*sqlTemplate, 
 	if len(t.Templates()) > 1 {
 		return nil, errors.New("expected no nested template definitions")
 	}
-	model := template.Must(template.New(name).Funcs(templateFuncs).Parse("{{hole $}}"))
-	w := treeWalker{toHole: model.Root.Nodes[0].(*parse.ActionNode).Pipe.Cmds[0], known: known}
+	w := treeWalker{known: known}
 	w.list(t.Root, true)
 	return &sqlTemplate{t}, w.err
 }
@@ -45,9 +56,8 @@ func parseTemplate(name, text string, known map[string][]string) (*sqlTemplate, 
 // A treeWalker pipes every action that prints into hole. On its way it finds a
 // misspelt name, which text/template would not until a statement ran into it.
 type treeWalker struct {
-	toHole *parse.CommandNode
-	known  map[string][]string
-	err    error
+	known knownKeys
+	err   error
 }
 
 func (w *treeWalker) list(list *parse.ListNode, dotIsStatement bool) {
@@ -64,7 +74,7 @@ func (w *treeWalker) list(list *parse.ListNode, dotIsStatement bool) {
 		case *parse.ActionNode:
 			w.pipe(node.Pipe, dotIsStatement)
 			if len(node.Pipe.Decl) == 0 {
-				node.Pipe.Cmds = append(node.Pipe.Cmds, w.toHole)
+				node.Pipe.Cmds = append(node.Pipe.Cmds, toHole)
 			}
 		case *parse.IfNode:
 			branch(&node.BranchNode, true)
@@ -89,15 +99,16 @@ func (w *treeWalker) pipe(pipe *parse.PipeNode, dotIsStatement bool) {
 }
 
 func (w *treeWalker) check(path []string) error {
-	var parts []string
-	for method := range reflect.TypeFor[*templateData]().Methods() {
-		parts = append(parts, method.Name)
+	if !slices.Contains(partNames, path[0]) {
+		return fmt.Errorf("expected one of .%s, found .%s", strings.Join(partNames, ", ."), path[0])
 	}
-	if !slices.Contains(parts, path[0]) {
-		return fmt.Errorf("expected one of .%s, found .%s", strings.Join(parts, ", ."), path[0])
+	keys, isMap := w.known[path[0]]
+	if !isMap || len(path) == 1 {
+		return nil
 	}
-	if keys, isMap := w.known[path[0]]; isMap && len(path) > 1 && !slices.Contains(keys, path[1]) {
-		return fmt.Errorf("expected one of the names in .%s (%s), found %q", path[0], strings.Join(keys, ", "), path[1])
+	if _, found := keys[path[1]]; !found {
+		names := slices.Sorted(maps.Keys(keys))
+		return fmt.Errorf("expected one of the names in .%s (%s), found %q", path[0], strings.Join(names, ", "), path[1])
 	}
 	return nil
 }
@@ -162,102 +173,14 @@ func hole(d *templateData, value any) (string, error) {
 }
 
 func (t *sqlTemplate) render(d *templateData) (string, error) {
+	if t == nil {
+		return "", nil
+	}
 	var skeleton strings.Builder
 	if err := t.template.Execute(&skeleton, d); err != nil {
 		return "", err
 	}
-	return filler{d.holes, d.req.Dialect}.code(skeleton.String()), nil
-}
-
-// A filler puts values in place of their placeholders.
-type filler struct {
-	holes   []fmt.Stringer
-	dialect router.Dialect
-}
-
-func (f filler) replace(text string, with func(fmt.Stringer) string) string {
-	return placeholder.ReplaceAllStringFunc(text, func(match string) string {
-		i, err := strconv.Atoi(placeholder.FindStringSubmatch(match)[1])
-		if err != nil || i >= len(f.holes) {
-			return match
-		}
-		return with(f.holes[i])
-	})
-}
-
-// code fills a text that is SQL.
-func (f filler) code(skeleton string) string {
-	var b strings.Builder
-	// Between tokens a placeholder is in a comment, which a value could end.
-	gap := func(text string) { b.WriteString(f.replace(text, func(fmt.Stringer) string { return "" })) }
-	end := 0
-	for t := range router.Tokens([]byte(skeleton), f.dialect) {
-		afterString := strings.HasSuffix(b.String(), "'")
-		gap(skeleton[end:t.Start])
-		text := string(t.Text)
-		if placeholder.Match(t.Text) {
-			text = f.token(t)
-		}
-		if afterString && strings.HasPrefix(text, "'") {
-			b.WriteString("/**/") // or a line break would join the two strings
-		}
-		b.WriteString(text)
-		end = t.End
-	}
-	gap(skeleton[end:])
-	return b.String()
-}
-
-func (f filler) token(t router.Token) string {
-	switch {
-	case t.Kind == router.String && t.Text[0] == '$':
-		body := f.code(t.Value()) // the body of a function or of DO
-		tag := "$pgshunt$"
-		for n := 0; strings.Contains(body+"$", tag); n++ {
-			tag = "$pgshunt" + strconv.Itoa(n) + "$"
-		}
-		return tag + body + tag
-	case t.Kind == router.String:
-		return f.dialect.QuoteLiteral(f.replace(t.Value(), bare))
-	case t.Kind == router.QuotedIdent:
-		return f.joinName(t.Value()).String()
-	case t.Kind == router.Unterminated || t.Kind == router.Unreadable:
-		return string(t.Text) // the step is refused, so it needs no values
-	}
-
-	text, joinsName := string(t.Text), false
-	alone := placeholder.FindString(text) == text
-	filled := f.replace(text, func(value fmt.Stringer) string {
-		switch v := value.(type) {
-		case trusted:
-			return string(v)
-		case ident, objectName:
-			joinsName = !alone
-		case literal:
-			joinsName = !alone
-			return f.dialect.QuoteLiteral(string(v))
-		}
-		if alone {
-			return value.String()
-		}
-		return " " + value.String() + " "
-	})
-	if joinsName {
-		return f.joinName(t.Value()).String()
-	}
-	return filled
-}
-
-// joinName makes one name of a word such as {{.Name}}_audit, in the schema of
-// the name that it holds.
-func (f filler) joinName(text string) objectName {
-	var name objectName
-	object := f.replace(text, func(value fmt.Stringer) string {
-		if n, ok := value.(objectName); ok {
-			name = n
-			return string(n.object)
-		}
-		return bare(value)
-	})
-	return name.withObject(ident(object))
+	f := filler{holes: d.holes, dialect: d.req.Dialect, cutsNames: !d.rewriter.isRisingWave(d.target().Server)}
+	sql := f.code(skeleton.String())
+	return sql, f.err
 }

@@ -45,18 +45,42 @@ func unexpected(t *token) *Error {
 	return errorAt(t.Start+1, syntaxError, `syntax error at or near "%s"`, t.Text)
 }
 
+// maxTokens bounds the memory that planning takes, at about 50 MB. A table of
+// 1,600 columns has some 15,000 tokens.
+const maxTokens = 1 << 20
+
+// estimateTokens guesses for a short text. For a long one it counts, up to just
+// past maxTokens, since growing the slice would cost several times as much.
+func estimateTokens(sql []byte, d router.Dialect) (count int) {
+	const shortText, bytesPerToken = 64 << 10, 5
+	if len(sql) <= shortText {
+		return len(sql)/bytesPerToken + 4
+	}
+	for range router.Tokens(sql, d) {
+		if count++; count > maxTokens {
+			break
+		}
+	}
+	return count
+}
+
 // tokenize returns a statement's tokens, without the semicolons around it.
 func tokenize(sql string, d router.Dialect) ([]token, *Error) {
-	const bytesPerToken, maxGuess = 6, 1 << 13
-	tokens := make([]token, 0, min(len(sql)/bytesPerToken+8, maxGuess))
+	source := []byte(sql)
+	count := estimateTokens(source, d)
+	if count > maxTokens {
+		return nil, errorAt(0, programLimitExceeded, "a statement that is rewritten can have at most %d tokens", maxTokens).
+			withHint("Create the object first, and add its rows with INSERT or COPY.")
+	}
+	tokens := make([]token, 0, count)
 	folded := foldASCII(sql) // one copy for every word
-	for lexed := range router.Tokens([]byte(sql), d) {
+	for lexed := range router.Tokens(source, d) {
 		text := sql[lexed.Start:lexed.End]
 		t := token{Text: text, value: text, Start: lexed.Start, Kind: lexed.Kind}
 		switch {
 		case t.Kind == router.Unterminated || t.Kind == router.Unreadable:
 			return tokens, errorAt(t.Start+1, syntaxError, "unterminated quoted string or comment")
-		case t.Kind == router.Word && d.Encoding == router.ASCIISafe:
+		case t.Kind == router.Word && !d.Encoding.HidesASCII():
 			t.value = folded[lexed.Start:lexed.End]
 		case t.Kind == router.Word || t.isQuoted():
 			t.value = lexed.Value()

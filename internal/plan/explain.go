@@ -34,7 +34,11 @@ type ExplainedStep struct {
 // Explain routes and plans one statement, whatever req.Server says. An error is
 // a *pgconn.PgError or a *rewrite.Error.
 func Explain(cfg *config.Config, req rewrite.Request) (*Explanation, error) {
-	e := &Explanation{Command: router.Scan([]byte(req.SQL))}
+	e := &Explanation{Command: router.Empty}
+	// Unlike Scan, this looks through a WITH list, as the proxy does.
+	if statements := router.Analyze([]byte(req.SQL), req.Dialect).Statements; len(statements) > 0 {
+		e.Command = statements[0].Command
+	}
 	routes := router.NewTable(cfg.Routes).For(req.User, req.Database)
 	routed, _ := routes.Server(e.Command)
 	if e.Server = routed; e.Command.FollowsClient() {

@@ -411,3 +411,11 @@ func TestExplainRewriteNeedsNoRule(t *testing.T) {
 	p.client.wantError("CREATE TOPIC t (n int)", "42601")
 	p.main.wantRows(tables)
 }
+
+func TestExplainRoutesAWithListByItsVerb(t *testing.T) {
+	p := startPair(t, mode{pool: "session"}, strings.Replace(twoServers, "routes: [", "routes: [{commands: [INSERT], to: copy}, ", 1))
+	p.copy.run("CREATE TABLE t (n int)")
+	const insert = "WITH one AS (SELECT 1) INSERT INTO t TABLE one"
+	p.client.wantRows("EXPLAIN REWRITE "+insert, "1|copy|"+insert+"||")
+	p.client.wantTags(insert, "INSERT 0 1")
+}
