@@ -3,8 +3,10 @@ package admin_test
 import (
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
@@ -107,5 +109,25 @@ func TestLongReportComesWhole(t *testing.T) {
 	}
 	if len(rows) != routes {
 		t.Errorf("got %d rows, want %d", len(rows), routes)
+	}
+}
+
+func TestTransactionTimeIncludesPausesOnlyWithinOne(t *testing.T) {
+	r := start(t, "")
+	const pause = 50 * time.Millisecond
+	conn := r.connect(t)
+	var allowed time.Duration
+	for _, statements := range [][]string{{"BEGIN", "COMMIT"}, {"SELECT 1"}} {
+		began := time.Now()
+		for i, statement := range statements {
+			time.Sleep(time.Duration(i) * pause)
+			expect(t, "", run(t, conn, statement))
+		}
+		allowed += time.Since(began)
+		time.Sleep(pause)
+	}
+	micros, _ := strconv.Atoi(r.await(t, "STATS", map[string]string{"total_xact_count": "2"})["total_xact_time"])
+	if got := time.Duration(micros) * time.Microsecond; got < pause || got > allowed {
+		t.Errorf("got %s, want from %s to %s", got, pause, allowed)
 	}
 }

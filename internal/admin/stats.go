@@ -111,7 +111,7 @@ var statistics = []statistic{
 	count("query_count", stats.Queries),
 	traffic(stats.Received, "received", "recv", "bytes_received", "client_bytes"),
 	traffic(stats.Sent, "sent", "sent", "bytes_sent", "server_bytes"),
-	uncounted("xact_time", "xact_time"),
+	timing("xact_time", stats.TransactionTime, stats.Transactions),
 	timing("query_time", stats.QueryTime, stats.Queries),
 	timing("wait_time", stats.WaitTime, stats.Transactions),
 	uncounted("client_parse_count", "ps_client_parse_count"),

@@ -138,3 +138,17 @@ func TestServeUsage(t *testing.T) {
 		}
 	}
 }
+
+func TestServeWarnsOnlyOfClientsThatWereAskedFor(t *testing.T) {
+	path := t.TempDir() + "/pgshunt.yaml"
+	const config = "listen: 127.0.0.1:0\nservers: {main: {url: 'postgres://127.0.0.1'}}\n"
+	saveFile(t, path, config)
+	s := startServe(t, "--config", path)
+	if first := s.await(t, ""); !strings.Contains(first, "msg=listening") || !strings.Contains(first, "max_clients=") {
+		t.Errorf("the log begins with %s", first)
+	}
+	saveFile(t, path, config+"limits: {clients: 2000000000}")
+	signalSelf(t, syscall.SIGHUP)
+	s.await(t, "level=WARN msg=\"the limit on open files")
+	signalSelf(t, syscall.SIGINT)
+}

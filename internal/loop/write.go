@@ -54,6 +54,9 @@ func (c *Conn) Out() *bytebufferpool.ByteBuffer {
 // still takes more, but their source should wait for OnDrain.
 func (c *Conn) Congested() bool { return c.backlog.Len() > 0 }
 
+// Encrypted reports whether the connection uses TLS.
+func (c *Conn) Encrypted() bool { return c.tls != nil }
+
 func (c *Conn) markUnflushed() {
 	if !c.unflushed && c.loop != nil {
 		c.unflushed = true

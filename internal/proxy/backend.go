@@ -56,6 +56,8 @@ type backend struct {
 	status   codec.TxStatus
 	mode     backendMode
 	batch    batch
+	// timedUntil is how far the open transaction's time has been counted, or 0.
+	timedUntil time.Duration
 	// dropping says that the message being streamed is not for the client.
 	dropping bool
 	// parameterTypes is a hash of the first half of the answer to a Describe.

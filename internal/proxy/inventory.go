@@ -116,7 +116,7 @@ func (b *backend) connStatus(now time.Duration) *ConnStatus {
 	status := &ConnStatus{
 		Link: Link{
 			User: b.pool.user, Database: b.pool.database, Application: b.reported.Get("application_name"),
-			Replication: b.pool.replicationKind(), Age: now - b.born,
+			Replication: b.pool.replicationKind(), TLS: b.conn.Encrypted(), Age: now - b.born,
 			Prepared: len(b.statements.byKey), Pins: b.pins, Backend: b.identify(),
 		},
 		Address: b.key.Address(), Idle: b.place == idle, Shared: b.flight != nil && b.flight.share != nil,

@@ -80,9 +80,6 @@ func New(cfg *config.Config, rules Rules, log *slog.Logger) (_ *Proxy, err error
 	if p.budget, err = readBudget(loopCount(cfg)); err != nil {
 		return nil, err
 	}
-	if clients := p.budget.clients(cfg); clients < cfg.Limits.Clients {
-		log.Info("the limit on open files allows fewer clients than limits.clients", "files", p.budget.limit, "clients", clients)
-	}
 	p.ctx, p.stop = context.WithCancel(context.Background())
 	defer func() {
 		if err != nil {

@@ -183,6 +183,7 @@ func (s *session) finishRead(parsed bool, now time.Duration) {
 	}
 	counters := r.pool.counters(s.worker)
 	counters.Add(stats.Transactions, 1)
+	counters.Add(stats.TransactionTime, int(now-r.started))
 	counters.Add(stats.Received, int(r.size))
 	r.pool.observe(s.worker, r.shape.command, now-r.started)
 

@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"strings"
@@ -179,9 +180,13 @@ func (c *capture) collect(m codec.Message) {
 }
 
 func (b *backend) observe(r request) {
-	if r.sent != 0 {
-		b.pool.observe(b.worker, r.command, clock.Now()-r.sent)
+	if r.sent == 0 {
+		return
 	}
+	now := clock.Now()
+	b.pool.observe(b.worker, r.command, now-r.sent)
+	b.pool.counters(b.worker).Add(stats.TransactionTime, int(now-cmp.Or(b.timedUntil, r.sent)))
+	b.timedUntil = now
 }
 
 func (b *backend) beginCopy() {
@@ -232,7 +237,9 @@ func (b *backend) ready(r *request, m codec.Message) {
 	if r.audience == shown && status == codec.TxIdle {
 		b.pool.counters(b.worker).Add(stats.Transactions, 1)
 	}
-	b.observe(b.answered())
+	if b.observe(b.answered()); status == codec.TxIdle {
+		b.timedUntil = 0
+	}
 	if s != nil && b.requests.empty() {
 		s.settle()
 	}

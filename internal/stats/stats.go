@@ -74,6 +74,8 @@ const (
 	// QueryTime is in nanoseconds.
 	QueryTime
 	Transactions
+	// TransactionTime is in nanoseconds, and includes the time between statements.
+	TransactionTime
 	// Waits counts the times that a client had to wait for a connection, and
 	// WaitTime their total in nanoseconds.
 	Waits
