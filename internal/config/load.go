@@ -86,7 +86,7 @@ func FromFlags(f Flags) (*Config, error) {
 }
 
 func newDocument(dir string) place {
-	return place{doc: &document{dir: dir, unreadable: map[string]bool{}}}
+	return place{doc: &document{dir: dir, unreadable: map[string]bool{}, keys: map[*yaml.Node]keyIndex{}}}
 }
 
 func (c *Config) checked(at place) (*Config, error) {

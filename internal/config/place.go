@@ -46,6 +46,8 @@ type document struct {
 	// unreadable holds the keys whose values could not be decoded. Validation
 	// would only report them again, as missing.
 	unreadable map[string]bool
+	// keys spares a search of the servers for each one of them.
+	keys map[*yaml.Node]keyIndex
 }
 
 func (d *document) err() error {
@@ -65,18 +67,32 @@ type place struct {
 	name string
 }
 
-// key returns the place of a mapping's value.
+// key returns the place of a mapping's value. An exact name goes before one in
+// another letter case.
 func (p place) key(name string) place {
-	var found *yaml.Node
-	line := p.line
 	if p.node != nil && p.node.Kind == yaml.MappingNode {
-		for pair := range slices.Chunk(p.node.Content, 2) {
-			if k := pair[0]; k.Value == name || found == nil && strings.EqualFold(k.Value, name) {
-				found, line = pair[1], k.Line
-			}
+		keys := p.doc.keysOf(p.node)
+		if i := cmp.Or(keys.exact[name], keys.folded[strings.ToLower(name)]); i > 0 {
+			return p.child("."+name, p.node.Content[i], p.node.Content[i-1].Line)
 		}
 	}
-	return p.child("."+name, found, line)
+	return p.child("."+name, nil, p.line)
+}
+
+// keyIndex says where in a mapping's content each key has its value.
+type keyIndex struct{ exact, folded map[string]int }
+
+func (d *document) keysOf(mapping *yaml.Node) keyIndex {
+	keys, known := d.keys[mapping]
+	if !known {
+		keys = keyIndex{map[string]int{}, map[string]int{}}
+		for i := len(mapping.Content) - 1; i > 0; i -= 2 { // backwards, so that the first of a kind stays
+			name := mapping.Content[i-1].Value
+			keys.exact[name], keys.folded[strings.ToLower(name)] = i, i
+		}
+		d.keys[mapping] = keys
+	}
+	return keys
 }
 
 // index returns the place of a list's item.

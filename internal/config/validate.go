@@ -82,7 +82,12 @@ func (c *Config) ServerNames() []string { return slices.Sorted(maps.Keys(c.Serve
 
 // checkServer reports a name that is no server's.
 func (c *Config) checkServer(at place, name string) {
-	if _, ok := c.Servers[name]; !ok && len(c.Servers) > 0 {
+	const maxListed = 20
+	switch _, ok := c.Servers[name]; {
+	case ok || len(c.Servers) == 0:
+	case len(c.Servers) > maxListed:
+		at.errorf("expected the name of a server, found %q", name)
+	default:
 		at.errorf("expected the name of a server (%s), found %q", strings.Join(c.ServerNames(), ", "), name)
 	}
 }
