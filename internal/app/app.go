@@ -128,7 +128,7 @@ func (a *App) rules(cfg *config.Config) (proxy.Rules, error) {
 	if err != nil {
 		return proxy.Rules{}, err
 	}
-	return proxy.Rules{Handlers: []intercept.Handler{a.sources, plans}, Servers: cfg.StepServers(), Close: plans.Close}, nil
+	return proxy.Rules{Handlers: []intercept.Handler{a.sources.Handler(cfg), plans}, Servers: cfg.StepServers(), Close: plans.Close}, nil
 }
 
 // Addrs returns the addresses that clients connect to.
@@ -143,10 +143,9 @@ func (a *App) Config() *config.Config { return a.proxy.Config() }
 // Reload puts a new configuration into effect, or else leaves the old one running.
 func (a *App) Reload(cfg *config.Config) error {
 	return a.install(cfg, func(rules proxy.Rules) error {
-		old := a.sources.Reload(cfg) // first, as the proxy asks which commands it wants
 		err := a.proxy.Reload(cfg, rules)
-		if err != nil {
-			a.sources.Reload(old)
+		if err == nil {
+			a.sources.Reload(cfg)
 		}
 		return err
 	})

@@ -211,17 +211,40 @@ func TestWhatIsClaimed(t *testing.T) {
 	client.refuses(createSource+"FOR ALL TABLES", "0A000", "sources section")
 	client.refuses("CREATE SOURCE s WITH (connector = 'kafka')", "42601", `at or near "SOURCE"`)
 
-	m, err := source.New(plain.Config(fmt.Sprintf(`servers: {stream: {url: "postgres://root@127.0.0.1:1/dev", preset: risingwave}}
+	cfg := plain.Config(fmt.Sprintf(`servers: {stream: {url: "postgres://root@127.0.0.1:1/dev", preset: risingwave}}
 kafka: {brokers: ["127.0.0.1:1"], schema_registry: "http://127.0.0.1:1"}
-sources: {secret: %q}`, secret)), slog.New(slog.DiscardHandler))
+sources: {secret: %q}`, secret))
+	m, err := source.New(cfg, slog.New(slog.DiscardHandler))
 	if err != nil {
 		t.Fatal(err)
 	}
 	for _, sql := range []string{createSource + "FOR ALL TABLES", "SHOW SOURCES", "DROP SOURCE s"} {
-		if claimed, err := m.Match(intercept.Request{SQL: sql, Server: "stream"}); claimed != nil || err != nil {
+		if claimed, err := m.Handler(cfg).Match(intercept.Request{SQL: sql, Server: "stream"}); claimed != nil || err != nil {
 			t.Errorf("%s: got %v, %v for RisingWave", sql, claimed, err)
 		}
 	}
+}
+
+func TestFailedReloadLeavesSourcesRunning(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, options{})
+	r.follow(oneTable, "")
+	const sender = "SELECT active_pid FROM pg_replication_slots WHERE database = current_database() AND active AND NOT temporary"
+	r.up.run("INSERT INTO t VALUES (1)")
+	r.converge("t")
+	before := r.up.run(sender)
+
+	r.sources = "poll_interval: 60ms, max_sources: 1000"
+	if err := r.proxy.Reload(r.proxy.Config(r.config() + "listen: 127.0.0.1:1")); err == nil {
+		t.Fatal("a new address was accepted")
+	}
+	r.up.run("INSERT INTO t VALUES (2)")
+	r.converge("t")
+	r.up.expect(sender, before)
+
+	must(t, r.proxy.Reload(r.proxy.Config(r.config())))
+	r.up.awaitThat(sender, before, func(got, was string) bool { return got != was && got != "" })
+	r.drop()
 }
 
 func TestPreparedShow(t *testing.T) {

@@ -17,22 +17,27 @@ import (
 	"github.com/pgshunt/pgshunt/router"
 )
 
-// Wants implements intercept.Handler.
-func (m *Manager) Wants(c router.Command) bool {
+// Handler returns what answers the source statements under a configuration.
+func (m *Manager) Handler(cfg *config.Config) intercept.Handler { return handler{m, cfg} }
+
+type handler struct {
+	manager *Manager
+	config  *config.Config
+}
+
+func (h handler) Wants(c router.Command) bool {
 	switch c {
 	case router.CreateSource, router.CreateConnection:
 		return true // if only to say how to turn sources on
 	case router.AlterSource, router.DropSource, router.DropConnection, router.Show:
-		return m.config.Load().Sources != nil
+		return h.config.Sources != nil
 	default:
 		return false
 	}
 }
 
-// Match implements intercept.Handler.
-func (m *Manager) Match(request intercept.Request) (intercept.Statement, error) {
-	cfg := m.config.Load()
-	if server := cfg.Servers[request.Server]; server == nil || hasOwnSources(server) {
+func (h handler) Match(request intercept.Request) (intercept.Statement, error) {
+	if server := h.config.Servers[request.Server]; server == nil || hasOwnSources(server) {
 		return nil, nil
 	}
 	parsed, err := command.Parse(request.SQL, request.Dialect)
@@ -40,8 +45,8 @@ func (m *Manager) Match(request intercept.Request) (intercept.Statement, error) 
 		return nil, err
 	}
 	request.SQL = "" // it may hold a password
-	s := &statement{manager: m, request: request, command: parsed}
-	if err := s.permit(cfg); err != nil {
+	s := &statement{manager: h.manager, request: request, command: parsed}
+	if err := s.permit(h.config); err != nil {
 		return nil, err
 	}
 	return s, nil

@@ -15,8 +15,8 @@ import (
 	"github.com/pgshunt/pgshunt/internal/source/store"
 )
 
-// Manager answers the source statements and runs the stored sources. It is an
-// intercept.Handler and a prometheus.Collector.
+// Manager answers the source statements and runs the stored sources. It is a
+// prometheus.Collector.
 type Manager struct {
 	log    *slog.Logger
 	config atomic.Pointer[config.Config]
@@ -64,16 +64,15 @@ func (m *Manager) start() {
 	}
 }
 
-// Reload switches to a new configuration, and returns the old one. Running sources
-// are restarted, from their checkpoints, only if something they use has changed.
-func (m *Manager) Reload(cfg *config.Config) (old *config.Config) {
+// Reload switches to a new configuration. Running sources are restarted, from
+// their checkpoints, only if something they use has changed.
+func (m *Manager) Reload(cfg *config.Config) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if old = m.config.Swap(cfg); m.stop != nil && !runAlike(old, cfg) {
+	if old := m.config.Swap(cfg); m.stop != nil && !runAlike(old, cfg) {
 		m.stop()
 		m.start()
 	}
-	return old
 }
 
 // Close stops this proxy's sources, for another to take over, and waits for that.
