@@ -126,17 +126,24 @@ func DataRowValues(body []byte, err *error) iter.Seq[[]byte] {
 			*err = errMalformedDataRow
 			return
 		}
-		offset := 2
-		for range binary.BigEndian.Uint16(body) {
+		// This is valueAt, shaped for the compiler: with no spare capacity, and
+		// offsets that cannot overflow, few bounds checks are left in the loop.
+		row, size := body[:len(body):len(body)], uint64(len(body))
+		offset, left := uint64(2), int(binary.BigEndian.Uint16(row))
+		for ; left > 0 && offset+lengthSize <= size; left-- {
+			start := offset + lengthSize
+			n := binary.BigEndian.Uint32(row[offset:start])
 			var value []byte
-			if value, offset = valueAt(body, offset); offset < 0 {
+			if offset = start + uint64(n); offset <= size {
+				value = row[start:offset:offset]
+			} else if offset = start; n != nullLength {
 				break
 			}
 			if !yield(value) {
 				return
 			}
 		}
-		if offset != len(body) {
+		if left > 0 || offset != size {
 			*err = errMalformedDataRow
 		}
 	}
