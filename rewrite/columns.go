@@ -98,6 +98,9 @@ func (c *cursor) columnDef() columnDef {
 	d := columnDef{whole: span{from: c.pos}}
 	d.name = c.ident()
 	d.typ.from = c.pos
+	if c.atAny("compression", "storage", "options") {
+		c.next() // these may also be a type's name
+	}
 	c.skipToClause()
 	d.typ.to = c.pos
 	for !c.atItemEnd() {
@@ -127,9 +130,19 @@ func (c *cursor) columnDef() columnDef {
 }
 
 func (c *cursor) skipToClause() {
-	for !c.atItemEnd() && !c.atAny(clauseWords...) {
+	for !c.atItemEnd() && !c.atClause() {
 		c.skip()
 	}
+}
+
+// atClause reports whether a clause of a column's definition comes next. A word
+// after a dot is a name, and ON DELETE SET DEFAULT is all one clause.
+func (c *cursor) atClause() bool {
+	if !c.atAny(clauseWords...) {
+		return false
+	}
+	previous := c.token(c.pos - 1)
+	return !previous.Is(".") && (!previous.Is("set") || !isAny(c.token(c.pos-2), "delete", "update"))
 }
 
 // skipExpression passes the expression after DEFAULT or AS.

@@ -58,7 +58,7 @@ func (d *templateData) Name() (*objectName, error) {
 }
 
 var errNoName = errorAt(0, featureNotSupported, "the rule needs a name that the statement does not give").
-	withHint("Give the object a name.")
+	withHint("Give the object a name, in double quotes if it is a keyword.")
 
 func (d *templateData) onlyName() (objectName, error) {
 	name, err := d.Name()
@@ -116,7 +116,7 @@ type templateColumn struct {
 }
 
 func (c templateColumn) String() string {
-	text := c.Name.String() + " " + string(c.Type)
+	text := joinFragments(fragment(c.Name.String()), c.Type)
 	if c.NotNull {
 		text += " NOT NULL"
 	}

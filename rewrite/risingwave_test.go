@@ -277,7 +277,7 @@ func BenchmarkPlan(b *testing.B) {
 		config.Rules[i].Names = []string{fmt.Sprintf("team%d_*", i)}
 	}
 	r, types := mustCompile(b, config), []string{"VARCHAR", "BIGINT NOT NULL", "DOUBLE PRECISION", "TIMESTAMPTZ", "NUMERIC", "INT DEFAULT 0"}
-	for _, width := range []int{5, 50, 1000} {
+	for _, width := range []int{5, 50, 1600} {
 		var columns strings.Builder
 		for i := range width {
 			fmt.Fprintf(&columns, "column_%d %s, ", i, types[i%len(types)])
@@ -293,5 +293,50 @@ func BenchmarkPlan(b *testing.B) {
 				}
 			})
 		}
+	}
+}
+
+// BenchmarkLongStatement plans a table made from 3 MB of rows, with and without
+// a rule for its name.
+func BenchmarkLongStatement(b *testing.B) {
+	rule := newRule(b, "CREATE TABLE", "{{.Statement}}", "GRANT SELECT ON {{.Name}} TO reporting")
+	rule.Names = []string{"matched"}
+	r, rows := mustCompile(b, rewrite.Config{Rules: []rewrite.Rule{rule}}), numbered("(%d, 'some text in a row'), ", 100_000)
+	for _, name := range []string{"matched", "other"} {
+		req := rewrite.Request{SQL: "CREATE TABLE " + name + " AS VALUES " + rows + "(0, '')"}
+		b.Run(name, func(b *testing.B) {
+			b.ReportAllocs()
+			for b.Loop() {
+				if plan, err := r.Plan(req); err != nil || (plan != nil) != (name == "matched") {
+					b.Fatal(plan, err)
+				}
+			}
+		})
+	}
+}
+
+// BenchmarkManyRules compiles rules that each have a variable, and then finds
+// that none of them matches.
+func BenchmarkManyRules(b *testing.B) {
+	for _, n := range []int{100, 5000} {
+		config := rewrite.Config{Vars: make(map[string]string)}
+		for i := range n {
+			rule := newRule(b, "CREATE TABLE", "{{.Statement}}", fmt.Sprintf("GRANT SELECT ON {{.Name}} TO {{ident .Vars.team%d}}", i))
+			rule.Names = []string{fmt.Sprintf("team%d.*", i)}
+			config.Rules, config.Vars[fmt.Sprint("team", i)] = append(config.Rules, rule), "reporting"
+		}
+		b.Run(fmt.Sprint("new/rules=", n), func(b *testing.B) {
+			for b.Loop() {
+				mustCompile(b, config)
+			}
+		})
+		r := mustCompile(b, config)
+		b.Run(fmt.Sprint("miss/rules=", n), func(b *testing.B) {
+			for b.Loop() {
+				if plan, err := r.Plan(rewrite.Request{SQL: "CREATE TABLE t (n int)"}); plan != nil || err != nil {
+					b.Fatal(plan, err)
+				}
+			}
+		})
 	}
 }

@@ -18,7 +18,7 @@ import (
 type Rule struct {
 	// Name is for messages. It defaults to the rule's number.
 	Name string
-	// Commands must hold at least one command, and all must be [Rewritable].
+	// Commands must all be [Rewritable].
 	Commands router.CommandSet
 	// Names holds patterns as for [path.Match]. One with a dot is matched
 	// against schema.name, where a name without a schema counts as in public.
@@ -109,9 +109,6 @@ func compileRule(config *Config, index int) (*rule, error) {
 }
 
 func (r *rule) compileConditions() error {
-	if r.Commands.IsEmpty() {
-		return errors.New("expected at least one command")
-	}
 	for c := range router.Command(router.NumCommands) {
 		if r.Commands.Has(c) && !Rewritable(c) {
 			return fmt.Errorf("expected only DDL commands, not %s", c)

@@ -52,6 +52,10 @@ func TestTemplates(t *testing.T) {
 		{"CREATE USER bob LOGIN", "X {{.Name}} {{.Body}}", "X bob LOGIN"},
 		{"DROP FUNCTION IF EXISTS f(int, int), s.g CASCADE", "X {{.Names}} {{.Body}}", "X f, s.g CASCADE"},
 		{"TRUNCATE TABLE ONLY a, b", "X {{.Names}}", "X a, b"},
+		{"CREATE TABLE t (a int REFERENCES u ON DELETE SET DEFAULT, b storage, c s.options NOT NULL)", "X {{.Columns}}", "X a int, b storage, c s.options NOT NULL"},
+		{"CREATE TABLE t (a, b) AS VALUES (1, 2)", "X {{.Columns}}", "X a, b"},
+		{"CREATE FUNCTION left(int) RETURNS int RETURN 1", "X {{.Name}}", `X "left"`},
+		{"TRUNCATE ONLY (a), b CASCADE", "X {{.Names}} {{.Body}}", "X a, b CASCADE"},
 		{"TRUNCATE a *, b", "X {{.Names}}", "X a, b"},
 		{"CREATE VIEW s.as AS SELECT (1)", "X {{.Name}}", `X s."as"`},
 		{"GRANT ALL ON t TO bob", "REVOKE {{.Body}}", "REVOKE ALL ON t TO bob"},
@@ -207,18 +211,12 @@ func numbered(format string, n int) string {
 	return b.String()
 }
 
-func TestRuleNeedsACommand(t *testing.T) {
-	_, err := rewrite.New(rewrite.Config{Rules: []rewrite.Rule{{Steps: []rewrite.RuleStep{{SQL: "X"}}}}})
-	if _, ok := errors.AsType[*rewrite.RuleError](err); !ok {
-		t.Errorf("got %v", err)
-	}
-}
-
 func TestNameIsFoundWhateverFollowsIt(t *testing.T) {
 	rule := newRule(t, "ALTER TABLE", "X")
 	rule.Names = []string{"s.as"}
 	r := mustCompile(t, rewrite.Config{Rules: []rewrite.Rule{rule}})
 	for _, rest := range []string{"", " ALTER c SET DEFAULT ARRAY[f(1)]", " ADD c int GENERATED ALWAYS AS (1) STORED", " /* ( */ RENAME TO u;"} {
 		mustPlan(t, r, "ALTER TABLE s.as"+rest)
+		mustPlan(t, r, "ALTER TABLE ONLY (s.as)"+rest)
 	}
 }

@@ -46,12 +46,12 @@ func headSize(command router.Command, sql []byte, d router.Dialect) int {
 	if verb := verbOf(command); verb == "DROP" || verb == "TRUNCATE" {
 		return len(sql) // a list of names
 	}
-	afterDot := false
+	var previous router.Token
 	for t := range router.Tokens(sql, d) {
-		if t.Is("(") || t.Is("[") || t.Is("as") && !afterDot {
+		if t.Is("(") && !previous.Is("only") || t.Is("[") || t.Is("as") && !previous.Is(".") {
 			return t.Start
 		}
-		afterDot = t.Is(".")
+		previous = t
 	}
 	return len(sql)
 }
@@ -117,8 +117,16 @@ func (s *statement) hasName() bool {
 func (s *statement) readNames() {
 	c := s.from(s.pos)
 	for more := true; more; more = c.accept(",") {
-		c.accept("only")
-		name := c.name()
+		bracketed := c.accept("only") && c.accept("(")
+		var name objectName
+		if !c.token(c.pos+1).Is(".") && strings.HasSuffix(s.command.String(), " FUNCTION") {
+			name.object = c.label() // a function may be called left or like
+		} else {
+			name = c.name()
+		}
+		if bracketed {
+			c.expect(")")
+		}
 		if c.err != nil {
 			return
 		}

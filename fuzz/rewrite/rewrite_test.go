@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"unicode/utf8"
 
 	"github.com/pgshunt/pgshunt/rewrite"
 	"github.com/pgshunt/pgshunt/router"
@@ -109,6 +110,10 @@ func FuzzRewriteQuoting(f *testing.F) {
 		}
 		d := router.Dialect{BackslashEscapes: backslashEscapes}
 		plan, err := r.Plan(rewrite.Request{SQL: "CREATE TABLE " + router.QuoteIdent(name) + " ()", Dialect: d, Server: "main"})
+		const longestName = 63
+		if e, ok := errors.AsType[*rewrite.Error](err); ok && e.Code == "42622" && len(name) > longestName-utf8.UTFMax {
+			return // the server would cut off the suffix
+		}
 		if err != nil {
 			t.Fatal(err)
 		}
