@@ -27,6 +27,7 @@ func Connect(ctx context.Context, config *pgconn.Config) (*Conn, error) {
 		config.RuntimeParams = map[string]string{}
 	}
 	config.RuntimeParams["replication"] = "database"
+	config.DialFunc = dialSocket(config.DialFunc)
 	pg, err := pgconn.ConnectConfig(ctx, config)
 	if sqlState(err) == stateInsufficientPrivilege {
 		return nil, causedBy(ErrPrivilege, err,

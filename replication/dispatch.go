@@ -3,16 +3,13 @@ package replication
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/pgshunt/pgshunt/codec"
 	"github.com/pgshunt/pgshunt/codec/pgoutput"
 )
-
-// errNeedsText asks for the stream to be started again in text.
-var errNeedsText = errors.New("a column cannot be transferred in binary")
 
 // handlerError keeps a handler's failure from being taken for the connection's.
 // It deliberately does not unwrap.
@@ -57,6 +54,7 @@ type dispatcher struct {
 	// resumeAfter were dealt with on an earlier one.
 	seq, resumeAfter uint64
 	change           Change
+	blocks           blocks
 }
 
 type relation struct {
@@ -69,6 +67,7 @@ func newDispatcher(h Handler, opts *Options, p *progress, refreshKeys func(conte
 	return dispatcher{
 		handler: h, opts: opts, progress: p, refreshKeys: refreshKeys,
 		binary:    opts.Format != FormatText,
+		blocks:    blocks{wanted: opts.Withdraw != nil},
 		published: map[uint32]bool{},
 		relations: map[uint32]*relation{},
 		types:     map[uint32]*Type{},
@@ -96,6 +95,13 @@ func (d *dispatcher) fallBackToText(t *Table) bool {
 }
 
 func (d *dispatcher) dispatch(ctx context.Context, data []byte) error {
+	if d.blocks.wanted {
+		return d.dispatchBlocks(ctx, data)
+	}
+	return d.dispatchEvent(ctx, data)
+}
+
+func (d *dispatcher) dispatchEvent(ctx context.Context, data []byte) error {
 	switch kind := pgoutput.KindOf(data); kind {
 	case pgoutput.KindBegin:
 		return d.onBegin(data)
@@ -214,7 +220,14 @@ func (d *dispatcher) keepalive(ctx context.Context, end LSN) error {
 	return fromHandler(d.handler.Keepalive(ctx, end))
 }
 
-func (d *dispatcher) idle(ctx context.Context) error { return fromHandler(d.handler.Idle(ctx)) }
+func (d *dispatcher) idle(ctx context.Context) error {
+	if d.opts.Withdraw != nil {
+		if err := d.checkQuiet(time.Now()); err != nil {
+			return err
+		}
+	}
+	return fromHandler(d.handler.Idle(ctx))
+}
 
 // next numbers an event and reports whether it is to be delivered.
 func (d *dispatcher) next(op Operation) bool {
@@ -223,7 +236,7 @@ func (d *dispatcher) next(op Operation) bool {
 }
 
 func (d *dispatcher) onType(data []byte) error {
-	m, err := pgoutput.DecodeType(data, false)
+	m, err := pgoutput.DecodeType(data, d.inBlock())
 	if err == nil {
 		d.types[m.OID] = &Type{OID: m.OID, Schema: schemaName(m.Namespace), Name: string(m.Name)}
 	}
@@ -233,7 +246,7 @@ func (d *dispatcher) onType(data []byte) error {
 func schemaName(namespace []byte) string { return cmp.Or(string(namespace), "pg_catalog") }
 
 func (d *dispatcher) onRelation(data []byte) error {
-	m, err := pgoutput.DecodeRelation(data, false)
+	m, err := pgoutput.DecodeRelation(data, d.inBlock())
 	if err != nil {
 		return err
 	}
@@ -243,7 +256,7 @@ func (d *dispatcher) onRelation(data []byte) error {
 	}
 	d.define(t)
 	if d.fallBackToText(t) {
-		return errNeedsText
+		return errRestart
 	}
 	return nil
 }

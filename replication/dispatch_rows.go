@@ -10,7 +10,7 @@ import (
 )
 
 func (d *dispatcher) onInsert(ctx context.Context, data []byte) error {
-	m, err := pgoutput.DecodeInsert(data, false)
+	m, err := pgoutput.DecodeInsert(data, d.inBlock())
 	if err != nil {
 		return err
 	}
@@ -35,7 +35,7 @@ func (d *dispatcher) onInsert(ctx context.Context, data []byte) error {
 }
 
 func (d *dispatcher) onUpdate(ctx context.Context, data []byte) error {
-	m, err := pgoutput.DecodeUpdate(data, false)
+	m, err := pgoutput.DecodeUpdate(data, d.inBlock())
 	if err != nil {
 		return err
 	}
@@ -58,7 +58,7 @@ func (d *dispatcher) onUpdate(ctx context.Context, data []byte) error {
 }
 
 func (d *dispatcher) onDelete(ctx context.Context, data []byte) error {
-	m, err := pgoutput.DecodeDelete(data, false)
+	m, err := pgoutput.DecodeDelete(data, d.inBlock())
 	if err != nil {
 		return err
 	}

@@ -1,8 +1,10 @@
 package replication
 
 import (
+	"context"
 	"errors"
 	"testing"
+	"time"
 
 	"github.com/pgshunt/pgshunt/codec"
 	"github.com/pgshunt/pgshunt/codec/pgoutput"
@@ -35,6 +37,49 @@ func TestUnsolicitedStreamAbortIsIgnored(t *testing.T) {
 	abort := pgoutput.AppendStreamAbort(nil, pgoutput.StreamAbort{XID: 1, SubXID: 2})
 	if err := newFeed(t)(abort, beginMessage, relationMessage, abort, insertMessage, commitMessage); err != nil {
 		t.Error(err)
+	}
+}
+
+func TestQuietStreams(t *testing.T) {
+	withdrawn := 0
+	d := &newSession(NewSubscriber(nil, Options{Format: FormatText, Withdraw: func(context.Context, *Transaction) error {
+		withdrawn++
+		return nil
+	}}), NopHandler{}).events
+	feed := func(messages ...[]byte) {
+		t.Helper()
+		for _, m := range messages {
+			if err := d.dispatch(t.Context(), m); err != nil {
+				t.Fatal(err)
+			}
+		}
+	}
+	now := time.Unix(1, 0)
+	after := func(pause time.Duration, want error) {
+		t.Helper()
+		now = now.Add(pause)
+		if err := d.checkQuiet(now); !errors.Is(err, want) {
+			t.Fatalf("got %v, want %v", err, want)
+		}
+	}
+	block := [][]byte{
+		pgoutput.AppendStreamStart(nil, pgoutput.StreamStart{XID: 7}),
+		pgoutput.AppendInsert(nil, pgoutput.Insert{XID: 7, RelationOID: 1, New: oneValue}),
+		pgoutput.AppendStreamStop(nil),
+	}
+	feed(relationMessage)
+	for round, rest := range []time.Duration{firstRest, 2 * firstRest} {
+		feed(block...)
+		after(0, nil)
+		feed(block...)
+		after(2*longestStall, nil)
+		after(longestStall+1, ErrAwaitCommit)
+		if err := d.endStream(t.Context(), ErrAwaitCommit); !errors.Is(err, errRestart) || withdrawn != round+1 || d.blocks.wanted {
+			t.Fatalf("%v, with %d withdrawn", err, withdrawn)
+		}
+		after(0, nil)
+		after(rest, nil)
+		after(1, errRestart)
 	}
 }
 

@@ -21,7 +21,7 @@ type Position struct {
 	LSN      LSN
 }
 
-// Transaction is a committed transaction, or the initial snapshot.
+// Transaction is an upstream transaction, or the initial snapshot.
 type Transaction struct {
 	XID uint32
 	// CommitLSN identifies the transaction, and rises from each to the next.
@@ -37,6 +37,9 @@ type Transaction struct {
 	// Snapshot marks the stand-in transaction whose inserts are the rows that
 	// existed at the start. It has no XID, and its time is when it was taken.
 	Snapshot bool
+	// Tentative marks a transaction that may not commit: see [Options.Withdraw].
+	// It has no CommitLSN or CommitTime until Commit, when it is no longer tentative.
+	Tentative bool
 }
 
 // Operation is a kind of event that a [Filter] can select.

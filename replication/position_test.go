@@ -178,11 +178,24 @@ func TestLostConnectionResumesInsideATransaction(t *testing.T) {
 	}
 }
 
+// TLS hands over one message a read. Were each taken for a short read and followed
+// by a pause, this backlog would outlast the test's patience.
+func TestBacklogOverTLS(t *testing.T) {
+	t.Parallel()
+	const rows = 70_000
+	s := pgtest.New(t, pgtest.Options{Logical: true, TLS: pgtest.NewCerts(t)})
+	u := newUpstreamOn(t, s, "postgres", "CREATE TABLE t (id int)").withSlot()
+	u.exec(fmt.Sprintf("INSERT INTO t SELECT generate_series(1, %d)", rows))
+	seen := 0
+	if err := u.run(onChange{f: func(*replication.Change) error { seen++; return nil }}); err != nil || seen != rows {
+		t.Errorf("%d rows, %v", seen, err)
+	}
+}
+
 func TestSilentServerCountsAsLost(t *testing.T) {
 	t.Parallel()
 	s := pgtest.New(t, pgtest.Options{Logical: true, TLS: pgtest.NewCerts(t)})
 	u := newUpstreamOn(t, s, "postgres", oneTable).withSlot()
-	u.url = strings.Replace(u.url, "sslmode=disable", "sslmode=require", 1)
 	u.opts.Timeout = 2 * time.Second
 	r := &recorder{after: stopAt("commit")}
 	wait := u.background(u.subscriber(), r)

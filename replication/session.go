@@ -156,8 +156,8 @@ func (s *session) attempt(ctx context.Context) (useful bool, err error) {
 	before, _ := s.progress.positions()
 	openedAt := time.Now()
 
-	err = stream.run(ctx, &s.events)
-	if errors.Is(err, errNeedsText) && s.opts.Slot == "" {
+	err = s.events.endStream(ctx, stream.run(ctx, &s.events))
+	if errors.Is(err, errRestart) && s.opts.Slot == "" {
 		s.releaseSlot = stream.close
 	} else {
 		stream.close()
@@ -180,14 +180,21 @@ func (s *session) startStream(ctx context.Context, conn *Conn) (*stream, error) 
 	if err != nil {
 		return nil, err
 	}
+	if s.events.blocks.wanted {
+		_, err := query(ctx, conn.pg, fmt.Sprintf(`SELECT set_config(name, least(setting::integer, %d)::text, false)
+			FROM pg_settings WHERE name = 'logical_decoding_work_mem'`, blockKiB))
+		if err != nil {
+			return nil, err
+		}
+	}
 	from, _ := s.progress.positions()
 	if !s.streamed {
 		s.progress.confirm(from) // Reporting less could move the slot back.
 	}
 	stream, err := newStream(ctx, conn, &s.progress, streamOptions{
 		command: fmt.Sprintf(
-			"START_REPLICATION SLOT %s LOGICAL %v (proto_version '1', publication_names %s, messages 'true', binary '%t')",
-			quoteIdentifier(s.slot), from, quoteOption(quoteIdentifier(s.opts.Publication)), s.events.binary),
+			"START_REPLICATION SLOT %s LOGICAL %v (proto_version '2', publication_names %s, messages 'true', binary '%t', streaming '%t')",
+			quoteIdentifier(s.slot), from, quoteOption(quoteIdentifier(s.opts.Publication)), s.events.binary, s.events.blocks.wanted),
 		senderTimeout: senderTimeout,
 		timeout:       cmp.Or(s.opts.Timeout, max(defaultTimeout, senderTimeout)),
 	})

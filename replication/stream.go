@@ -16,19 +16,11 @@ import (
 	"github.com/pgshunt/pgshunt/codec/pgoutput"
 )
 
-// The server writes each message separately, and a reader that wakes for each one
-// slows it down several times over. So while behind, a short read is followed by a
-// pause that lets bytes gather. When caught up there is no pause.
 const (
 	// behindAfter is the age, by the server's clock, from which a commit is backlog.
 	behindAfter = 20 * time.Millisecond
-	shortRead   = 128 << 10
-	gatherPause = time.Millisecond
 	// backlogLull is the silence after which a backlog is taken to have ended.
 	backlogLull = 5 * time.Millisecond
-)
-
-const (
 	// bufferSize is exceeded only for as long as a larger message takes.
 	bufferSize   = 1 << 20
 	idleInterval = 100 * time.Millisecond
@@ -42,12 +34,12 @@ type streamOptions struct {
 // stream is a connection on which START_REPLICATION has been sent.
 type stream struct {
 	conn     net.Conn
+	socket   *socket
 	framer   codec.Framer
 	feedback *feedback
 	timeout  time.Duration
 
 	buffer, unread []byte
-	lastRead       int
 	behind         bool
 }
 
@@ -60,10 +52,8 @@ func newStream(ctx context.Context, conn *Conn, p *progress, opts streamOptions)
 	if err != nil {
 		return nil, err
 	}
-	s := &stream{
-		conn: hijacked.Conn, framer: codec.NewBackendFramer(codec.MaxBody),
-		timeout: opts.timeout, buffer: make([]byte, bufferSize),
-	}
+	s := &stream{framer: codec.NewBackendFramer(codec.MaxBody), timeout: opts.timeout, buffer: make([]byte, bufferSize)}
+	s.socket, s.conn = takeSocket(hijacked.Conn)
 	if err := s.start(ctx, opts.command); err != nil {
 		s.conn.Close()
 		return nil, err
@@ -136,17 +126,32 @@ func (s *stream) receive(ctx context.Context, events *dispatcher, data []byte) e
 			return err
 		}
 	} else {
-		s.behind = m.SendTime > pgoutput.NewTimestamp(events.tx.CommitTime)+pgoutput.Timestamp(behindAfter.Microseconds())
+		s.behind = events.tx.Tentative ||
+			m.SendTime > pgoutput.NewTimestamp(events.tx.CommitTime)+pgoutput.Timestamp(behindAfter.Microseconds())
 	}
 	return events.dispatch(ctx, m.Data)
 }
 
-// fill waits for more bytes, calling idle for as long as none are due.
+// fill adds to the unread bytes.
 func (s *stream) fill(ctx context.Context, idle func(context.Context) error) error {
 	s.makeRoom()
-	if s.behind && s.lastRead < shortRead {
-		time.Sleep(gatherPause)
+	for {
+		n, err := s.conn.Read(s.buffer[len(s.unread):])
+		if n > 0 {
+			s.unread = s.buffer[:len(s.unread)+n]
+			return nil
+		}
+		if !errors.Is(err, os.ErrDeadlineExceeded) {
+			return readFailed(err)
+		}
+		if err := s.await(ctx, idle); err != nil {
+			return err
+		}
 	}
+}
+
+// await waits for the socket to receive, calling idle for as long as nothing is due.
+func (s *stream) await(ctx context.Context, idle func(context.Context) error) error {
 	for silence := time.Duration(0); silence < s.timeout; {
 		if err := ctx.Err(); err != nil {
 			return err
@@ -158,21 +163,17 @@ func (s *stream) fill(ctx context.Context, idle func(context.Context) error) err
 				return err
 			}
 		}
-		if err := s.conn.SetReadDeadline(time.Now().Add(wait)); err != nil {
-			return err
-		}
-		n, err := s.conn.Read(s.buffer[len(s.unread):])
-		if n > 0 {
-			s.unread, s.lastRead = s.buffer[:len(s.unread)+n], n
+		if err := s.socket.receive(wait, s.behind); err == nil {
 			return nil
-		}
-		if err != nil && !errors.Is(err, os.ErrDeadlineExceeded) {
-			return fmt.Errorf("reading the replication stream: %w", err)
+		} else if !errors.Is(err, os.ErrDeadlineExceeded) {
+			return readFailed(err)
 		}
 		s.behind, silence = false, silence+wait
 	}
 	return fmt.Errorf("the server sent nothing for %v: %w", s.timeout, os.ErrDeadlineExceeded)
 }
+
+func readFailed(err error) error { return fmt.Errorf("reading the replication stream: %w", err) }
 
 // makeRoom moves the unread bytes to the front of a buffer that fits their message.
 func (s *stream) makeRoom() {
@@ -197,7 +198,7 @@ func (s *stream) close() {
 	}
 	// Inside a transaction the server listens only when its writes block, so read slowly.
 	for {
-		if _, err := io.CopyN(io.Discard, s.conn, shortRead); err != nil {
+		if _, err := io.CopyN(io.Discard, s.socket.Conn, 4*shortRead); err != nil {
 			return
 		}
 		time.Sleep(backlogLull)

@@ -57,6 +57,12 @@ type Options struct {
 	// otherwise fail with [ErrPartialInsert]. The server sends one when an update
 	// brings a row into the publication's row filter.
 	PartialInserts bool
+	// Withdraw, if set, lets a large transaction be delivered as the server reads it,
+	// before it is known to commit. It is then [Transaction.Tentative], has only rows,
+	// and ends in either Commit or Withdraw, which must undo all since its Begin. It
+	// is withdrawn if any of it rolls back, it stalls, or another transaction comes
+	// first, and is delivered again in the ordinary way if it commits.
+	Withdraw func(context.Context, *Transaction) error
 	// NoReconnect returns the error when the connection is lost.
 	NoReconnect bool
 	// Timeout is how long the server may stay silent before the connection counts
@@ -149,7 +155,7 @@ func (s *session) follow(ctx context.Context) error {
 		switch {
 		case ctx.Err() != nil:
 			return err
-		case errors.Is(err, errNeedsText):
+		case errors.Is(err, errRestart):
 			continue
 		case inUse && time.Since(reachedAt) < slotPatience+s.senderTimeout:
 			// After a lost connection the holder may be our own former server process.
