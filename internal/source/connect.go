@@ -142,6 +142,14 @@ func dropSlots(ctx context.Context, conn *pgx.Conn, names ...string) error {
 	}
 }
 
+// evictSender ends the stream of a proxy that has lost the source. Were that proxy
+// frozen, it would keep the slot until wal_sender_timeout, if there is one.
+func evictSender(ctx context.Context, conn *pgx.Conn, slot string) error {
+	_, err := conn.Exec(ctx, `SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+		WHERE usename = session_user AND pid = (SELECT active_pid FROM pg_replication_slots WHERE slot_name = $1)`, slot)
+	return err
+}
+
 // explain returns an error's text together with its detail and hint.
 func explain(err error) string {
 	e, ok := errors.AsType[*pgconn.PgError](err)

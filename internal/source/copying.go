@@ -191,7 +191,7 @@ func (s *session) tidy(ctx context.Context) {
 // catchUp applies to the staging tables, from the copy's own slot, the changes
 // that main has passed by, and then hands them to main.
 func (s *session) catchUp(ctx context.Context, main *follower, conn *pgx.Conn, j *join) error {
-	subscriber := s.subscribe(copySlot(s.source), j.at)
+	subscriber := replication.NewSubscriber(s.remote.config, s.subscription(copySlot(s.source), j.at))
 	side := newFollower(apply.New(conn, apply.Position{LSN: j.at}, func(ctx context.Context, p apply.Position) error {
 		subscriber.Confirm(p.LSN) // the slot is never read twice
 		return table.Exec(ctx, conn, "COMMIT")

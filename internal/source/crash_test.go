@@ -2,6 +2,7 @@ package source_test
 
 import (
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"math/rand/v2"
@@ -10,6 +11,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -40,6 +42,16 @@ func transfer(random *rand.Rand, ddl string) string {
 		1+random.IntN(5000), 1+random.IntN(30), 1+random.IntN(3), random.IntN(10000)-5000, ddl)
 }
 
+// bulkTransfer is large enough to be sent in blocks. Some or all of it may roll back.
+func bulkTransfer(random *rand.Rand) string {
+	const (
+		take = "UPDATE accounts SET balance = balance - 1 WHERE id <= 500;"
+		give = "UPDATE accounts SET balance = balance + 1 WHERE id > 4500;"
+	)
+	endings := []string{give + "COMMIT", give + "COMMIT", "SAVEPOINT a;" + take + "ROLLBACK TO a;" + give + "COMMIT", "ROLLBACK"}
+	return "ROLLBACK; BEGIN; LOCK accounts, tellers, branches, history;" + take + endings[random.IntN(len(endings))]
+}
+
 // schemaChange may fail, as when its column does not exist, and take its transfer with it.
 func schemaChange(random *rand.Rand) string {
 	changes := []string{
@@ -56,28 +68,78 @@ func schemaChange(random *rand.Rand) string {
 	return "LOCK accounts, tellers, branches, history; " + on(table, fmt.Sprintf(changes[random.IntN(len(changes))]+" -- %[1]d %[2]d\n", random.IntN(3), random.IntN(3)))
 }
 
+// buildProgram builds pgshunt with a lease that a test can wait out.
+var buildProgram = sync.OnceValues(func() (string, error) {
+	dir, _, err := pgtest.TempDir()
+	if err != nil {
+		return "", err
+	}
+	program := filepath.Join(dir, "pgshunt")
+	out, err := exec.CommandContext(context.Background(), "go", "build", "-o", program,
+		"-ldflags", "-X github.com/pgshunt/pgshunt/internal/source.lease=3s", "../../cmd/pgshunt").CombinedOutput()
+	if err != nil {
+		return "", fmt.Errorf("%w: %s", err, out)
+	}
+	return program, nil
+})
+
+// startProgram is start for the real program.
+func (r *rig) startProgram(addr string) *pgtest.Daemon {
+	program, err := buildProgram()
+	must(r.t, err)
+	proxy, err := pgtest.StartDaemon(r.t.Context(), pgtest.DaemonOptions{
+		Command: []string{program, "serve", "--config", "config.yaml"}, Addr: addr,
+		Files: map[string]string{"config.yaml": r.config() + "listen: " + addr},
+	})
+	must(r.t, err)
+	r.client = &site{t: r.t, url: strings.Replace(r.target.url, r.target.server.Addr(), addr, 1)}
+	return proxy
+}
+
+// The frozen proxy is amid a transaction on the target, and its upstream would wait for it for ever.
+func TestTakeOverFromAFrozenProxy(t *testing.T) {
+	t.Parallel()
+	r := newDatabases(t, options{})
+	r.up.run("ALTER DATABASE " + r.up.database + " SET wal_sender_timeout = 0")
+	addr, err := pgtest.FreeAddr()
+	must(t, err)
+	frozen := r.startProgram(addr)
+	defer frozen.Close()
+	r.follow("CREATE TABLE t (n int); ALTER TABLE t REPLICA IDENTITY FULL", "") // a repeat would show as a twin
+	r.target.run("BEGIN; LOCK t")
+	r.up.run("INSERT INTO t VALUES (1)")
+	r.target.await("SELECT count(*) FROM pg_locks WHERE relation = 't'::regclass AND NOT granted", "1")
+	must(t, syscall.Kill(frozen.PID, syscall.SIGSTOP))
+	r.target.run("COMMIT")
+
+	r.start()
+	r.up.run("INSERT INTO t VALUES (2)")
+	r.converge("t")
+	must(t, syscall.Kill(frozen.PID, syscall.SIGCONT))
+	eventually(t, func() error {
+		if !strings.Contains(frozen.Log(), "cannot run a source") {
+			return errors.New("the thawed proxy has not let go")
+		}
+		return nil
+	})
+	r.up.run("INSERT INTO t VALUES (3)")
+	r.converge("t")
+	r.drop()
+}
+
 // TestCrashes kills the real program, and crashes or restarts either server, at
-// random moments of TPC-B with schema changes. Run it longer with -crashes.
+// random moments of TPC-B with schema changes and large transactions. Run it longer
+// with -crashes.
 func TestCrashes(t *testing.T) {
 	t.Parallel()
-	program := filepath.Join(t.TempDir(), "pgshunt")
-	if out, err := exec.CommandContext(t.Context(), "go", "build", "-o", program, "../../cmd/pgshunt").CombinedOutput(); err != nil {
-		t.Fatalf("%v: %s", err, out)
-	}
-	r := newDatabases(t, options{upstream: privateServer(t, nil), target: privateServer(t, nil)})
+	r := newDatabases(t, options{upstream: privateServer(t, smallBlocks), target: privateServer(t, nil)})
 	r.up.run(bank)
 	r.installCapture()
 	addr, err := pgtest.FreeAddr()
 	must(t, err)
 	var proxy *pgtest.Daemon
 	var log strings.Builder
-	start := func() {
-		proxy, err = pgtest.StartDaemon(t.Context(), pgtest.DaemonOptions{
-			Command: []string{program, "serve", "--config", "config.yaml"}, Addr: addr,
-			Files: map[string]string{"config.yaml": r.config() + "listen: " + addr},
-		})
-		must(t, err)
-	}
+	start := func() { proxy = r.startProgram(addr) }
 	kill := func() {
 		log.WriteString(proxy.Log())
 		proxy.Close()
@@ -88,14 +150,13 @@ func TestCrashes(t *testing.T) {
 			t.Log(log.String())
 		}
 	}()
-	r.client = &site{t: t, url: strings.Replace(r.target.url, r.target.server.Addr(), addr, 1)}
 	r.client.run(createSource + "FOR ALL TABLES")
 
 	ctx, stop := context.WithCancel(t.Context())
 	var load sync.WaitGroup
 	defer load.Wait()
 	defer stop()
-	var transfers, alterations, readings atomic.Int64
+	var transfers, bulks, alterations, readings atomic.Int64
 	repeat := func(s *site, pause time.Duration, count *atomic.Int64, next func() string, want string) {
 		load.Go(func() {
 			for ; ctx.Err() == nil; time.Sleep(pause) {
@@ -115,6 +176,8 @@ func TestCrashes(t *testing.T) {
 	}
 	altering := stream(2)
 	repeat(r.up.another(), 150*time.Millisecond, &alterations, func() string { return transfer(altering, schemaChange(altering)) }, "")
+	bulk := stream(4)
+	repeat(r.up.another(), 100*time.Millisecond, &bulks, func() string { return bulkTransfer(bulk) }, "")
 	repeat(r.target.another(), 5*time.Millisecond, &readings, func() string { return balances }, "1")
 
 	random, restarts := stream(3), 0
@@ -147,7 +210,7 @@ func TestCrashes(t *testing.T) {
 	if strings.Contains(log.String()+proxy.Log(), "table stopped") || transfers.Load() == 0 || readings.Load() == 0 {
 		t.Error("a table stopped, or there was no load")
 	}
-	t.Logf("%d kills, %d restarts, %d transfers, %d schema changes, %d tables copied again, %d readings, %d tables equal",
-		*crashes, restarts, transfers.Load(), alterations.Load(), strings.Count(log.String(), "copying a table again"), readings.Load(), len(tables))
+	t.Logf("%d kills, %d restarts, %d transfers, %d in bulk, %d schema changes, %d tables copied again, %d readings, %d tables equal",
+		*crashes, restarts, transfers.Load(), bulks.Load(), alterations.Load(), strings.Count(log.String(), "copying a table again"), readings.Load(), len(tables))
 	r.drop()
 }

@@ -116,15 +116,30 @@ func (f *follower) install(ctx context.Context, conn *pgx.Conn, j *join) error {
 	return nil
 }
 
-// Begin takes the lock, which Commit releases.
+// Begin takes the lock, which Commit or withdraw releases.
 func (f *follower) Begin(ctx context.Context, tx *replication.Transaction) error {
-	if err := f.applier.Lock(ctx); err != nil || f.joining == nil {
+	switch err := f.applier.Lock(ctx); {
+	case err != nil:
+		return err
+	case !tx.Tentative:
+		return f.reach(ctx, apply.Position{LSN: tx.CommitLSN})
+	case f.joining != nil: // only its commit can tell whether the copies hold it
+		return replication.ErrAwaitCommit
+	default:
+		return f.applier.Speculate(ctx)
+	}
+}
+
+func (f *follower) withdraw(ctx context.Context, _ *replication.Transaction) error {
+	if err := f.applier.Withdraw(ctx); err != nil {
 		return err
 	}
-	return f.reach(ctx, apply.Position{LSN: tx.CommitLSN})
+	f.applier.Unlock()
+	return nil
 }
 
 func (f *follower) Commit(ctx context.Context, tx *replication.Transaction) error {
+	f.applier.Affirm()
 	if err := f.reach(ctx, apply.Position{LSN: tx.End.LSN, Time: tx.CommitTime}); err != nil {
 		return err
 	}
@@ -143,7 +158,7 @@ func (f *follower) Delete(ctx context.Context, c *replication.Change) error { re
 func (f *follower) change(ctx context.Context, c *replication.Change) (err error) {
 	for _, t := range f.tables[c.Table.OID] {
 		if t.relation != c.Table && !t.bind(c.Table) {
-			return amendments{t.record.ID: recopy("its columns or key changed")}
+			return t.cannotTake(c, "its columns or key changed")
 		}
 		t.old, t.row = t.pick(t.old[:0], c.Old), t.pick(t.row[:0], c.New)
 		switch {
@@ -152,7 +167,7 @@ func (f *follower) change(ctx context.Context, c *replication.Change) (err error
 		case c.Op == replication.OpDelete:
 			err = f.applier.Delete(ctx, t.target, t.old)
 		case t.row.Partial():
-			err = amendments{t.record.ID: recopy("a row entered the publication's filter without its large values")}
+			err = t.cannotTake(c, "a row entered the publication's filter without its large values")
 		default:
 			err = f.applier.Insert(ctx, t.target, t.row)
 		}
@@ -176,6 +191,14 @@ func (f *follower) Truncate(ctx context.Context, truncate *replication.Truncate)
 	return f.applier.Truncate(ctx, targets)
 }
 
+// cannotTake has the table copied again, but not for a change that may never commit.
+func (t *followed) cannotTake(c *replication.Change, reason string) error {
+	if c.Tx.Tentative {
+		return replication.ErrAwaitCommit
+	}
+	return amendments{t.record.ID: recopy(reason)}
+}
+
 func (t *followed) pick(dst apply.Row, from replication.Row) apply.Row {
 	if len(from.Values) > 0 {
 		for _, i := range t.picks {
@@ -190,7 +213,7 @@ func (t *followed) bind(relation *replication.Table) bool {
 	upstream, shape := t.record.Upstream, t.record.Shape
 	expected := upstream.Published().Written()
 	var key []int16
-	t.picks = t.picks[:0]
+	t.relation, t.picks = nil, t.picks[:0]
 	for i, sent := range relation.Columns {
 		c, _ := upstream.Columns.ByName(sent.Name)
 		if sent.Key {
@@ -207,8 +230,10 @@ func (t *followed) bind(relation *replication.Table) bool {
 			t.picks = append(t.picks, i)
 		}
 	}
-	t.relation = relation
 	// With no identity only inserts come, and with a full one any key will do.
 	findable := len(key) == 0 || relation.Identity == pgoutput.IdentityFull || slices.Equal(key, slices.Sorted(slices.Values(shape.Key)))
-	return len(expected) == 0 && findable
+	if len(expected) == 0 && findable {
+		t.relation = relation
+	}
+	return t.relation != nil
 }

@@ -161,6 +161,35 @@ func TestSecondaryUniqueIndexAddedWhileStreaming(t *testing.T) {
 	r.drop()
 }
 
+// Each seat is taken as soon as it is free, so most other orders break the index.
+func TestRandomChangesUnderASecondUniqueIndex(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, options{})
+	r.follow(`CREATE TABLE one (id int PRIMARY KEY, seat int UNIQUE); CREATE TABLE two (id int, seat int UNIQUE, part int DEFAULT 0, PRIMARY KEY (part, id));
+		CREATE TABLE keyless (id int UNIQUE, seat int UNIQUE); ALTER TABLE keyless REPLICA IDENTITY FULL`, "")
+	tables := []string{"one", "two", "keyless"}
+	for _, name := range tables {
+		r.target.run(on(name, "CREATE UNIQUE INDEX ON @ (seat); ANALYZE @"))
+	}
+	const free = "(SELECT min(n) FROM generate_series(0, 12) n WHERE n NOT IN (SELECT seat FROM @))"
+	const move = "UPDATE @ SET seat = " + free + " WHERE id = #"
+	templates := []string{"INSERT INTO @ VALUES (#, " + free + ") ON CONFLICT DO NOTHING", move, move, "DELETE FROM @ WHERE id = #"}
+	random := rand.New(rand.NewPCG(3, 4))
+	for range 10 {
+		var script []string
+		for range 60 {
+			sql := strings.ReplaceAll(templates[random.IntN(len(templates))], "#", fmt.Sprint(random.IntN(12)))
+			for _, name := range tables {
+				script = append(script, on(name, sql))
+			}
+		}
+		r.up.run(strings.Join(script, ";"))
+		r.converge(tables...)
+	}
+	r.expectStreamed()
+	r.drop()
+}
+
 func TestTriggerSeesEveryChangeOnceInOrder(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, options{})

@@ -20,10 +20,11 @@ import (
 const (
 	minBackoff = 50 * time.Millisecond
 	maxBackoff = 5 * time.Second
-	// lease is how long a target waits for a silent proxy before it ends the
-	// session that holds the source's lock.
-	lease = "30s"
 )
+
+// lease is how long a target waits for a silent proxy before it ends the session
+// that holds the source's lock. A test's build shortens it.
+var lease = "30s"
 
 var (
 	errDropped = errors.New("the source is being dropped")
@@ -52,6 +53,8 @@ type runner struct {
 	id      int32
 	log     *slog.Logger
 	status  status
+	// cautious keeps a session from applying transactions before they commit.
+	cautious bool
 
 	// The connection that holds the lock is shared by the runner's goroutines.
 	// It is used under the runner's context, as a session's end would close it.
@@ -139,7 +142,10 @@ func (r *runner) lead(ctx context.Context) error {
 		r.log.InfoContext(ctx, "removing a source whose CREATE or DROP was cut short")
 		return r.dismantle(ctx, r.control, source)
 	}
-	if _, err := conn.Exec(ctx, "SET idle_session_timeout = '"+lease+"'"); err != nil {
+	// A proxy can fall silent between statements, in a transaction, or amid a reply.
+	_, err = conn.Exec(ctx, `SELECT set_config(name, $1, false)
+		FROM unnest('{idle_session_timeout, idle_in_transaction_session_timeout, tcp_user_timeout}'::text[]) AS name`, lease)
+	if err != nil {
 		return err
 	}
 	r.log.InfoContext(ctx, "running a source")
@@ -209,6 +215,9 @@ func (r *runner) runSessions(ctx context.Context) error {
 // dealWith acts on the cause of a session's end, and reports whether the next
 // session will fare differently for it.
 func (r *runner) dealWith(ctx context.Context, cause error) (bool, error) {
+	if r.cautious = errors.Is(cause, apply.ErrTentative); r.cautious {
+		return true, nil
+	}
 	if changes, ok := errors.AsType[amendments](cause); ok {
 		return true, r.amend(changes)
 	}

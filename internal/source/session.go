@@ -67,6 +67,9 @@ func (r *runner) runSession(ctx context.Context, source store.Source) error {
 	if err := dropSlots(ctx, catalog, copySlot(s.source)); err != nil {
 		return err
 	}
+	if err := evictSender(ctx, catalog, s.source.Slot); err != nil {
+		return err
+	}
 	if err := s.tuneDecoding(ctx, catalog); err != nil {
 		return err
 	}
@@ -151,7 +154,6 @@ func (s *session) stream(ctx context.Context, writer *pgx.Conn, live, copying []
 			start.LSN = copied.at // nothing has a use for what came before
 		}
 	}
-	subscriber := s.subscribe(s.source.Slot, start.LSN)
 	main := newFollower(apply.New(writer, start, func(ctx context.Context, p apply.Position) error {
 		if err := (store.Store{Conn: writer}).Commit(ctx, s.id, p.LSN, p.Time); err != nil {
 			return err
@@ -159,6 +161,11 @@ func (s *session) stream(ctx context.Context, writer *pgx.Conn, live, copying []
 		s.committed.Store(&p)
 		return nil
 	}), true)
+	options := s.subscription(s.source.Slot, start.LSN)
+	if !s.cautious {
+		options.Withdraw = main.withdraw
+	}
+	subscriber := replication.NewSubscriber(s.remote.config, options)
 	for _, t := range live {
 		if err := main.follow(ctx, writer, t); err != nil {
 			return err
@@ -209,14 +216,13 @@ func (s *session) confirm(ctx context.Context, subscriber *replication.Subscribe
 	})
 }
 
-func (s *session) subscribe(slot string, from replication.LSN) *replication.Subscriber {
+func (s *session) subscription(slot string, from replication.LSN) replication.Options {
 	start := s.history
 	start.LSN = from
-	return replication.NewSubscriber(s.remote.config, replication.Options{
+	return replication.Options{
 		Publication: s.source.Publication, Slot: slot, Start: start, Format: replication.FormatText,
-		ManualConfirm: true, StrictConfirm: true, NoReconnect: true, PartialInserts: true,
-		Logger: s.log,
-	})
+		StrictConfirm: true, NoReconnect: true, PartialInserts: true, Logger: s.log,
+	}
 }
 
 // awaitJoin waits until copies, if there are any, have been committed in place.

@@ -12,6 +12,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/pgshunt/pgshunt/internal/source/table"
 	"github.com/pgshunt/pgshunt/replication"
 )
 
@@ -57,6 +58,8 @@ type Applier struct {
 	// changed says that there is more than a position to commit.
 	changed bool
 	held    bool
+	// tentative says that the open transaction may yet be withdrawn.
+	tentative bool
 }
 
 // New returns an applier at the given position. The connection needs [Settings],
@@ -137,6 +140,30 @@ func (a *Applier) Commit(ctx context.Context) error {
 	return b.wait(ctx)
 }
 
+// Speculate commits all that has been reached, so that the changes which follow can
+// be withdrawn by themselves. Commits must not be held. Until [Applier.Affirm] or
+// [Applier.Withdraw], any failure to write is [ErrTentative].
+func (a *Applier) Speculate(ctx context.Context) error {
+	err := a.Commit(ctx)
+	a.tentative = true
+	return err
+}
+
+// Affirm says that the changes since Speculate have committed upstream.
+func (a *Applier) Affirm() { a.tentative = false }
+
+// Withdraw rolls back the changes since Speculate, if that was called.
+func (a *Applier) Withdraw(ctx context.Context) error {
+	if !a.tentative {
+		return nil
+	}
+	a.seal()
+	a.steps = nil
+	err := a.Do(ctx, func(conn *pgx.Conn) error { return table.Exec(ctx, conn, "ROLLBACK") })
+	a.tentative, a.changed = false, false
+	return err
+}
+
 func (a *Applier) commitRegularly(ctx context.Context) error {
 	idle := time.NewTicker(idleCommit)
 	defer idle.Stop()
@@ -187,7 +214,7 @@ func (a *Applier) spillIfFull(ctx context.Context) error {
 // send moves what has gathered into b, and waits until the writer takes it.
 func (a *Applier) send(ctx context.Context, b *batch) error {
 	a.seal()
-	b.steps, b.touched, b.done = a.steps, a.touched, make(chan struct{})
+	b.steps, b.touched, b.tentative, b.done = a.steps, a.touched, a.tentative, make(chan struct{})
 	a.steps, a.touched, a.size = nil, nil, 0
 	select {
 	case a.queue <- b:

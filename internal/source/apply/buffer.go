@@ -94,11 +94,12 @@ func (b *buffer) merge(op operation, row Row) bool {
 		}
 	}
 	net, ok := combine(b.ops[at], op)
-	if ok {
-		b.ops[at] = net
-		b.store(stored, row)
+	if !ok || net == opUpdate && b.table.constrained() {
+		return false
 	}
-	return ok
+	b.ops[at] = net
+	b.store(stored, row)
+	return true
 }
 
 // combine returns the one operation that does what two on the same key do. A
@@ -188,26 +189,18 @@ func maskByte(unchanged bool) byte {
 }
 
 // minCopyRows is about where COPY repays the round trip that it needs.
-const minCopyRows = 16
+const minCopyRows = 64
 
 func (b *buffer) appendInserts(steps []step, rows []int) []step {
-	if len(rows) >= minCopyRows {
+	switch {
+	case len(rows) == 0:
+		return steps
+	case len(rows) < minCopyRows:
+		return append(steps, step{table: b.table, sql: b.table.sql.insertMany, params: b.arrays(rows, b.table.everyColumn()), rows: len(rows)})
+	default:
 		return append(steps, step{table: b.table, sql: b.table.sql.copyIn, copyData: b.copyText(rows), rows: len(rows)})
 	}
-	for _, i := range rows {
-		params := make([][]byte, len(b.table.columns))
-		for c, s := range b.row(i) {
-			if s.size >= 0 {
-				params[c] = own(b.value(s))
-			}
-		}
-		steps = append(steps, step{table: b.table, sql: b.table.sql.insertOne, params: params, rows: 1})
-	}
-	return steps
 }
-
-// own copies a value. The copy is never nil, which would mean NULL.
-func own(text []byte) []byte { return append([]byte{}, text...) }
 
 const arrayHeaderSize = 20
 

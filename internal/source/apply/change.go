@@ -80,12 +80,14 @@ func (a *Applier) Truncate(ctx context.Context, tables []*Table) error {
 }
 
 func (a *Applier) merge(t *Table, op operation, row Row) {
-	if t.pending != nil && !t.pending.merge(op, row) {
-		a.seal()
-	}
 	if t.pending == nil {
 		t.pending = newBuffer(t)
 		a.buffered = append(a.buffered, t)
+	}
+	if !t.pending.merge(op, row) {
+		a.sealTable(t)
+		a.size += stepOverhead
+		t.pending = newBuffer(t)
 		t.pending.merge(op, row)
 	}
 	a.size += rowOverhead
@@ -112,7 +114,7 @@ func (a *Applier) appendParams(params [][]byte, row Row, columns []int) [][]byte
 	for _, c := range columns {
 		var param []byte
 		if row[c].Kind == replication.Text {
-			param = own(row[c].Data)
+			param = append([]byte{}, row[c].Data...) // never nil, which would mean NULL
 		}
 		params = append(params, param)
 		a.size += len(param) + rowOverhead
@@ -123,10 +125,14 @@ func (a *Applier) appendParams(params [][]byte, row Row, columns []int) [][]byte
 // seal turns the buffered changes into statements.
 func (a *Applier) seal() {
 	for _, t := range a.buffered {
-		a.steps = t.pending.appendSteps(a.steps)
-		t.pending.release()
-		t.pending = nil
+		a.sealTable(t)
 	}
 	a.touched = append(a.touched, a.buffered...)
 	a.buffered = a.buffered[:0]
+}
+
+func (a *Applier) sealTable(t *Table) {
+	a.steps = t.pending.appendSteps(a.steps)
+	t.pending.release()
+	t.pending = nil
 }

@@ -27,8 +27,8 @@ type statements struct {
 	copyIn string
 	// These take one row: its values; its old identity, values and mask; its identity.
 	insertOne, updateOne, deleteOne string
-	// These take an array a column: values; values and masks; identities.
-	updateMany, updateMasked, deleteMany string
+	// These take an array a column: values; values; values and masks; identities.
+	insertMany, updateMany, updateMasked, deleteMany string
 }
 
 // source gives the SQL for a statement's nth value, counting from 1.
@@ -59,10 +59,15 @@ func (t *Table) values(from source, first int, columns []int) []string {
 func (t *Table) statements() statements {
 	all, identity := t.everyColumn(), t.identity()
 	width, name := len(all), t.name.String()
-	one := fmt.Sprintf("t.ctid = (%s)", t.find(t.values(parameter, 1, identity)))
+	values, old := t.values(element, 1, all), t.values(parameter, 1, identity)
+	one := t.matches("t", old)
+	if !t.keyed() {
+		one = fmt.Sprintf("t.ctid = (%s)", t.find(old))
+	}
 	s := statements{
-		copyIn:    fmt.Sprintf("COPY %s (%s) FROM STDIN", name, t.columns.Names()),
-		insertOne: fmt.Sprintf("INSERT INTO %s (%s) VALUES (%s)", name, t.columns.Names(), strings.Join(t.values(parameter, 1, all), ", ")),
+		copyIn:     fmt.Sprintf("COPY %s (%s) FROM STDIN", name, t.columns.Names()),
+		insertOne:  fmt.Sprintf("INSERT INTO %s (%s) VALUES (%s)", name, t.columns.Names(), strings.Join(t.values(parameter, 1, all), ", ")),
+		insertMany: fmt.Sprintf("INSERT INTO %s (%s) SELECT %s FROM %s", name, t.columns.Names(), strings.Join(values, ", "), unnest(width)),
 		updateOne: fmt.Sprintf("UPDATE ONLY %s t SET %s WHERE %s", name,
 			t.assign(all, t.values(parameter, len(identity)+1, all), parameter(len(identity)+width+1)), one),
 		deleteOne: fmt.Sprintf("DELETE FROM ONLY %s t WHERE %s", name, one),
@@ -72,7 +77,6 @@ func (t *Table) statements() statements {
 		return s
 	}
 
-	values := t.values(element, 1, all)
 	var key []string
 	for _, c := range t.key {
 		key = append(key, values[c])
@@ -112,23 +116,27 @@ func (t *Table) assign(columns []int, values []string, mask string) string {
 
 // find returns a query for the ctid of one row with the given identity.
 func (t *Table) find(identity []string) string {
-	condition := t.storedImage() + " = " + image(identity)
-	if t.keyed() {
-		tests := make([]string, len(t.key))
-		for i, c := range t.key {
-			tests[i] = fmt.Sprintf("x.%s %s %s", router.QuoteIdent(t.columns[c].Name), t.operators[i][equal], identity[i])
-		}
-		condition = strings.Join(tests, " AND ")
+	return fmt.Sprintf("SELECT x.ctid FROM ONLY %s x WHERE %s LIMIT 1", t.name, t.matches("x", identity))
+}
+
+// matches returns the condition that the row of an alias has the given identity.
+func (t *Table) matches(alias string, identity []string) string {
+	if !t.keyed() {
+		return t.storedImage(alias) + " = " + image(identity)
 	}
-	return fmt.Sprintf("SELECT x.ctid FROM ONLY %s x WHERE %s LIMIT 1", t.name, condition)
+	tests := make([]string, len(t.key))
+	for i, c := range t.key {
+		tests[i] = fmt.Sprintf("%s.%s %s %s", alias, router.QuoteIdent(t.columns[c].Name), t.operators[i][equal], identity[i])
+	}
+	return strings.Join(tests, " AND ")
 }
 
 // image is a row as text. Unlike =, it suits types such as json that have no
 // equality, matches NULL with NULL, and tells 1.0 from 1.00.
 func image(values []string) string { return "ROW(" + strings.Join(values, ", ") + ")::text" }
 
-func (t *Table) storedImage() string {
-	return image([]string{t.columns.Join(", ", func(_ int, name string) string { return "x." + name })})
+func (t *Table) storedImage(alias string) string {
+	return image([]string{t.columns.Join(", ", func(_ int, name string) string { return alias + "." + name })})
 }
 
 // deleteImages deletes, in one scan, as many twins of each row as are given.
@@ -140,5 +148,5 @@ func (t *Table) deleteImages() string {
 			FROM (SELECT x.ctid, %[4]s FROM ONLY %[3]s x WHERE (%[4]s IN (SELECT image FROM gone)) IS TRUE
 				UNION ALL SELECT NULL, image FROM gone) AS twins (id, image)
 			GROUP BY image))`,
-		image(t.values(element, 1, t.everyColumn())), unnest(len(t.columns)), t.name, t.storedImage())
+		image(t.values(element, 1, t.everyColumn())), unnest(len(t.columns)), t.name, t.storedImage("x"))
 }

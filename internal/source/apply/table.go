@@ -22,17 +22,21 @@ type Table struct {
 	// the key's index has for each: an extension's type keeps its own in its schema.
 	key       []int
 	operators [][]string
-	// observers counts the unique indexes, triggers and rules that see each
-	// change by itself. Foreign keys are triggers too.
-	observers int
+	observers observers
 
 	sql     statements
 	pending *buffer
 }
 
-// countObservers is an expression over pg_class c.
+// observers counts what could tell if a table's changes were merged or reordered.
+type observers struct {
+	// indexes are the unique and exclusion ones, and triggers include rules and foreign keys.
+	indexes, triggers int
+}
+
+// countObservers is a select list over pg_class c.
 const countObservers = `
-	(SELECT count(*) FROM pg_index WHERE indrelid = c.oid AND (indisunique OR indisexclusion)) +
+	(SELECT count(*) FROM pg_index WHERE indrelid = c.oid AND (indisunique OR indisexclusion)),
 	(SELECT count(*) FROM pg_trigger WHERE tgrelid = c.oid AND tgname <> '` + table.Guard + `') +
 	(SELECT count(*) FROM pg_rewrite WHERE ev_class = c.oid)`
 
@@ -60,7 +64,7 @@ func Open(ctx context.Context, conn *pgx.Conn, id int64, name table.Name, shape 
 	for _, number := range shape.Key {
 		t.key = append(t.key, slices.IndexFunc(t.columns, func(c table.Column) bool { return c.Number == number }))
 	}
-	err := conn.QueryRow(ctx, openSQL, name.String()).Scan(&t.oid, &t.observers, &t.operators)
+	err := conn.QueryRow(ctx, openSQL, name.String()).Scan(&t.oid, &t.observers.indexes, &t.observers.triggers, &t.operators)
 	switch {
 	case errors.Is(err, pgx.ErrNoRows):
 		return nil, table.Blame(id, fmt.Errorf("table %s was dropped or renamed on the target: %w", name, table.ErrDiverged))
@@ -75,9 +79,15 @@ func Open(ctx context.Context, conn *pgx.Conn, id int64, name table.Name, shape 
 
 func (t *Table) keyed() bool { return len(t.key) > 0 }
 
-// ordered reports whether anything but the table's own key could tell if its
-// changes were merged or reordered.
-func (t *Table) ordered() bool { return t.observers > min(len(t.key), 1) }
+// ordered reports whether the table must take its changes one by one.
+func (t *Table) ordered() bool {
+	return t.observers.triggers > 0 || !t.keyed() && t.observers.indexes > 0
+}
+
+// constrained reports whether a unique index besides the key could refuse updates
+// that were merged. Deletes may still go first and inserts last: every state on the
+// way then has only rows that the upstream had together.
+func (t *Table) constrained() bool { return t.observers.indexes > 1 }
 
 // identity returns the positions of the columns that find a row.
 func (t *Table) identity() []int {

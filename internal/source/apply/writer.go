@@ -19,6 +19,10 @@ import (
 // are to be applied again, to tables opened anew.
 var ErrTargetChanged = errors.New("a table was altered on the target")
 
+// ErrTentative means that writing failed on changes which the upstream may never
+// commit. They are to be applied again only if it does.
+var ErrTentative = errors.New("an uncommitted change could not be applied")
+
 // step is one statement.
 type step struct {
 	table    *Table
@@ -35,6 +39,8 @@ type batch struct {
 	touched []*Table
 	then    func(*pgx.Conn) error
 	commit  *Position
+	// tentative says that the steps are not known to have committed upstream.
+	tentative bool
 	// done is closed on success only.
 	done chan struct{}
 }
@@ -61,7 +67,7 @@ func (w *writer) run(ctx context.Context, queue <-chan *batch) error {
 		select {
 		case b := <-queue:
 			if err := w.write(ctx, b); err != nil {
-				return w.explain(ctx, err)
+				return w.explain(ctx, b, err)
 			}
 			close(b.done)
 		case <-ctx.Done():
@@ -165,11 +171,12 @@ func (w *writer) checkTables(ctx context.Context) error {
 		return nil
 	}
 	var oid uint32
-	var observers, same int
+	var now observers
+	var same int
 	rows, _ := w.conn.Query(ctx, "SELECT c.oid, "+countObservers+" FROM pg_class c WHERE c.oid = ANY ($1)",
 		slices.Collect(maps.Keys(w.written)))
-	_, err := pgx.ForEachRow(rows, []any{&oid, &observers}, func() error {
-		if w.written[oid].observers == observers {
+	_, err := pgx.ForEachRow(rows, []any{&oid, &now.indexes, &now.triggers}, func() error {
+		if w.written[oid].observers == now {
 			same++
 		}
 		return nil
@@ -192,9 +199,12 @@ func (w *writer) blameDeferred(err error) error {
 	return err
 }
 
-// explain clears a table of blame if the fault may lie in having merged its
-// changes just as that became unsafe.
-func (w *writer) explain(ctx context.Context, err error) error {
+// explain clears a table of blame if the fault may lie in a tentative change, or in
+// having merged its changes just as that became unsafe.
+func (w *writer) explain(ctx context.Context, b *batch, err error) error {
+	if b.tentative {
+		return ErrTentative
+	}
 	if _, blamed := errors.AsType[*table.Error](err); !blamed {
 		return err
 	}

@@ -12,7 +12,6 @@ import (
 	"fmt"
 	"io"
 	"slices"
-
 	"strings"
 	"sync/atomic"
 

@@ -100,7 +100,7 @@ func (c *Copy) install(ctx context.Context, target *pgx.Conn) error {
 		return err
 	}
 	if c.swappable && replaceable && !c.rekeyed() {
-		return table.Exec(ctx, target, c.swap(primaryKey)...)
+		return table.Exec(ctx, target, c.swap(primaryKey, target.Config().User)...)
 	}
 	if referrer != "" {
 		if err := c.checkEmpty(ctx, target, referrer); err != nil {
@@ -121,7 +121,7 @@ func (c *Copy) checkEmpty(ctx context.Context, target *pgx.Conn, foreignKey stri
 		"Drop the foreign key, and run ALTER SOURCE … REFRESH TABLE.")
 }
 
-func (c *Copy) swap(primaryKey string) []string {
+func (c *Copy) swap(primaryKey, owner string) []string {
 	moved := table.Name{Schema: c.Name.Schema, Table: c.Staging.Table}
 	statements := []string{
 		"DROP TABLE " + c.Name.String(),
@@ -131,7 +131,7 @@ func (c *Copy) swap(primaryKey string) []string {
 	if primaryKey != "" {
 		statements = append(statements, fmt.Sprintf("ALTER TABLE %s RENAME CONSTRAINT %s_pkey TO %s", c.Name, c.Staging.Table, router.QuoteIdent(primaryKey)))
 	}
-	return append(statements, table.AddGuard(c.Name)...)
+	return append(statements, table.AddGuard(c.Name, owner)...)
 }
 
 // move deletes rather than truncates, so that readers go on seeing the old rows

@@ -5,24 +5,27 @@ import (
 	"fmt"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/pgshunt/pgshunt/router"
 )
 
 // Guard names the trigger that refuses clients' writes to a copy. Privileges
 // could not: whoever may index a table may also write to it.
 const Guard = "pgshunt_read_only"
 
-// AddGuard returns the statements that give a table its guard.
-func AddGuard(name Name) []string {
+// AddGuard returns the statements that give a table its guard. The WHEN only spares
+// the owner a call, which costs more than a statement that changes one row.
+func AddGuard(name Name, owner string) []string {
 	return []string{
 		fmt.Sprintf(`CREATE TRIGGER %s BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON %s
-			FOR EACH STATEMENT EXECUTE FUNCTION pgshunt_source.refuse_write()`, Guard, name),
+			FOR EACH STATEMENT WHEN (session_user <> %s) EXECUTE FUNCTION pgshunt_source.refuse_write()`, Guard, name, router.QuoteLiteral(owner)),
 		fmt.Sprintf("ALTER TABLE %s ENABLE ALWAYS TRIGGER %s", name, Guard),
 	}
 }
 
 // Create makes an empty, guarded copy.
 func Create(ctx context.Context, target *pgx.Conn, name Name, shape Shape) error {
-	return Exec(ctx, target, append([]string{"CREATE TABLE " + name.String() + " " + shape.Definition(), shape.AddKey(name)}, AddGuard(name)...)...)
+	return Exec(ctx, target, append([]string{"CREATE TABLE " + name.String() + " " + shape.Definition(), shape.AddKey(name)}, AddGuard(name, target.Config().User)...)...)
 }
 
 // Drop drops copies together. It spares any table that has taken the name of one.
