@@ -26,6 +26,7 @@ import (
 
 var (
 	backlogSize     = flag.Int("replication.backlog", 40_000, "TPC-B transactions in BenchmarkReplicationBacklog")
+	backlogTLS      = flag.Bool("replication.tls", false, "use TLS in BenchmarkReplicationBacklog")
 	transactionRows = flag.Int("replication.rows", 1_000_000, "rows in BenchmarkReplicationLargeTransaction")
 )
 
@@ -40,9 +41,13 @@ type publisher struct {
 	slots  int
 }
 
-func newPublisher(b *testing.B) *publisher {
+func newPublisher(b *testing.B, tls bool) *publisher {
 	b.Helper()
-	s := pgtest.New(b, pgtest.Options{Logical: true, Settings: map[string]string{
+	var certs *pgtest.Certs
+	if tls {
+		certs = pgtest.NewCerts(b)
+	}
+	s := pgtest.New(b, pgtest.Options{Logical: true, TLS: certs, Settings: map[string]string{
 		"shared_buffers": "256MB", "max_wal_size": "4GB", "max_replication_slots": "200", "autovacuum": "off",
 	}})
 	url := s.URL("postgres")
@@ -66,15 +71,15 @@ func (p *publisher) copySlot() string {
 	return p.text(fmt.Sprintf("SELECT slot_name FROM pg_copy_logical_replication_slot('base', 'copy_%d')", p.slots))
 }
 
-func (p *publisher) mustRun(program string, args ...string) {
-	if out, err := exec.CommandContext(p.b.Context(), program, args...).CombinedOutput(); err != nil {
-		p.b.Fatalf("%s: %v: %s", program, err, out)
+func mustRun(b *testing.B, program string, args ...string) {
+	if out, err := exec.CommandContext(b.Context(), program, args...).CombinedOutput(); err != nil {
+		b.Fatalf("%s: %v: %s", program, err, out)
 	}
 }
 
-func (p *publisher) buildPgshunt() string {
-	path := filepath.Join(p.b.TempDir(), "pgshunt")
-	p.mustRun("go", "build", "-o", path, "../cmd/pgshunt")
+func buildPgshunt(b *testing.B) string {
+	path := filepath.Join(b.TempDir(), "pgshunt")
+	mustRun(b, "go", "build", "-o", path, "../cmd/pgshunt")
 	return path
 }
 
@@ -89,13 +94,13 @@ func (c *lineCounter) Write(b []byte) (int, error) {
 // BenchmarkReplicationBacklog's item is a TPC-B transaction. pg_recvlogical only
 // copies pgoutput's bytes to a file, while tail writes JSON to one.
 func BenchmarkReplicationBacklog(b *testing.B) {
-	p := newPublisher(b)
-	pgshunt, pgbench, output := p.buildPgshunt(), p.server.Program("pgbench"), filepath.Join(b.TempDir(), "out")
-	p.mustRun(pgbench, "-i", "-s", "4", p.url)
+	p := newPublisher(b, *backlogTLS)
+	pgshunt, pgbench, output := buildPgshunt(b), p.server.Program("pgbench"), filepath.Join(b.TempDir(), "out")
+	mustRun(b, pgbench, "-i", "-s", "4", p.url)
 	p.publish("ALTER TABLE pgbench_history REPLICA IDENTITY FULL")
 	const clients = 4
 	transactions := *backlogSize / clients * clients
-	p.mustRun(pgbench, "-n", "-M", "prepared", "-c", fmt.Sprint(clients), "-j", "2", "-t", fmt.Sprint(transactions/clients), p.url)
+	mustRun(b, pgbench, "-n", "-M", "prepared", "-c", fmt.Sprint(clients), "-j", "2", "-t", fmt.Sprint(transactions/clients), p.url)
 	end := p.text("pg_current_wal_flush_lsn()")
 
 	library := func(follow follower) func() (int, error) {
@@ -139,7 +144,7 @@ func BenchmarkReplicationBacklog(b *testing.B) {
 // BenchmarkReplicationLatency times each commit to its delivery, at up to 1,000 a second.
 func BenchmarkReplicationLatency(b *testing.B) {
 	const commits = 1000
-	p := newPublisher(b)
+	p := newPublisher(b, false)
 	p.publish("CREATE TABLE t (id serial PRIMARY KEY)")
 	followers := []follower{followWithReplication, followWithPglogrepl}
 	delays := make([][]time.Duration, len(followers))
@@ -184,8 +189,8 @@ func BenchmarkReplicationLatency(b *testing.B) {
 
 // BenchmarkReplicationLargeTransaction reports tail's peak resident memory.
 func BenchmarkReplicationLargeTransaction(b *testing.B) {
-	p := newPublisher(b)
-	pgshunt := p.buildPgshunt()
+	p := newPublisher(b, false)
+	pgshunt := buildPgshunt(b)
 	p.publish("CREATE TABLE t (id int, v text); ALTER TABLE t REPLICA IDENTITY FULL")
 	p.server.MustExec(b, "postgres", fmt.Sprintf("INSERT INTO t SELECT i, 'row ' || i FROM generate_series(1, %d) i", *transactionRows))
 	var peak int64

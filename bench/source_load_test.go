@@ -42,11 +42,12 @@ func (p *publisher) pgbench(seconds int, more ...string) *exec.Cmd {
 // with no replica. It times a mark from just before its INSERT upstream until the
 // target notifies, which it does on committing it.
 func BenchmarkSourceLag(b *testing.B) {
-	up, target := newBank(b, 1_000_000), newTarget(b)
+	w := newBank(1_000_000)
+	up, target := w.publish(b), newTarget(b)
 	output, err := up.pgbench(3).Output()
 	rate := number(b, "tps =", output, err) / 2
 	b.ReportMetric(0, "ns/op")
-	for _, r := range []*replica{newSource(up, target, up.buildPgshunt()), newSubscription(up, target, "native", false)} {
+	for _, r := range []*replica{newSource(up, target, buildPgshunt(b)), w.subscribe(up, target, "native", false)} {
 		r.create()
 		r.db.await(r.copied)
 		r.db.await(up.mark())
@@ -110,8 +111,8 @@ func BenchmarkSourceLargeTransaction(b *testing.B) {
 }
 
 func applyLarge(b *testing.B, table, fill string) {
-	up, target := newBank(b, 0), newTarget(b)
-	r := newSource(up, target, up.buildPgshunt())
+	up, target := newBank(0).publish(b), newTarget(b)
+	r := newSource(up, target, buildPgshunt(b))
 	r.create()
 	r.db.await(r.copied)
 	up.exec(fmt.Sprintf(fill, *hugeRows))

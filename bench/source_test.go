@@ -25,7 +25,6 @@ const bank = `
 	CREATE TABLE pgbench_tellers (tid int PRIMARY KEY, bid int, tbalance int, filler char(84));
 	CREATE TABLE pgbench_accounts (aid int PRIMARY KEY, bid int, abalance int, filler char(84));
 	CREATE TABLE pgbench_history (tid int, bid int, aid int, delta int, mtime timestamp, filler char(22));
-	CREATE TABLE marks (id int PRIMARY KEY);
 	ALTER TABLE pgbench_history REPLICA IDENTITY FULL`
 
 const bankProcedures = `
@@ -45,13 +44,31 @@ const bankProcedures = `
 		END LOOP;
 	END $$;
 	INSERT INTO pgbench_branches SELECT generate_series(1, 10), 0;
-	INSERT INTO pgbench_tellers SELECT tid, (tid - 1) / 10 + 1, 0 FROM generate_series(1, 100) AS tid;
-	CREATE PUBLICATION p FOR ALL TABLES`
+	INSERT INTO pgbench_tellers SELECT tid, (tid - 1) / 10 + 1, 0 FROM generate_series(1, 100) AS tid`
 
-const bankDigest = `(SELECT sum(hashtext(t::text)) FROM pgbench_accounts t), (SELECT sum(hashtext(t::text)) FROM pgbench_history t),
-	(SELECT sum(hashtext(t::text)) FROM pgbench_tellers t), (SELECT sum(hashtext(t::text)) FROM pgbench_branches t)`
+// marks has a row for each point that a replica is awaited at.
+const marks = "CREATE TABLE marks (id int PRIMARY KEY)"
 
-// replica keeps a database of its own up to date with the publisher's bank.
+// digest changes with any row of any table.
+const digest = `SELECT md5(string_agg(query_to_xml(format('SELECT sum(hashtext(t::text)) FROM %I t', tablename), true, true, '')::text, '' ORDER BY tablename))
+	FROM pg_tables WHERE schemaname = 'public'`
+
+// workload is some tables, their first rows, and jobs to do to them in turn.
+type workload struct {
+	schema, fill string
+	// index gives a source's tables any index that schema has besides their keys.
+	index string
+	jobs  []job
+	tls   bool
+}
+
+type job struct{ name, sql string }
+
+func newBank(accounts int) workload {
+	return workload{schema: bank, fill: fmt.Sprintf("%s; CALL open_accounts(1, %d)", bankProcedures, accounts)}
+}
+
+// replica keeps a database of its own up to date with the publisher's.
 type replica struct {
 	name string
 	// db is that database.
@@ -65,16 +82,16 @@ type replica struct {
 	daemon *pgtest.Daemon
 }
 
-func newBank(b *testing.B, accounts int) *publisher {
-	p := newPublisher(b)
-	p.server.MustExec(b, "postgres", bank, bankProcedures, fmt.Sprintf("CALL open_accounts(1, %d)", accounts), "VACUUM ANALYZE", "CHECKPOINT")
+func (w workload) publish(b *testing.B) *publisher {
+	p := newPublisher(b, w.tls)
+	p.server.MustExec(b, "postgres", w.schema, marks, w.fill, "CREATE PUBLICATION p FOR ALL TABLES", "VACUUM ANALYZE", "CHECKPOINT")
 	return p
 }
 
 // newTarget syncs to disk, as a real one does.
 func newTarget(b *testing.B) *pgtest.Server {
 	return pgtest.New(b, pgtest.Options{Settings: map[string]string{
-		"shared_buffers": "512MB", "max_wal_size": "16GB", "autovacuum": "off", "fsync": "on",
+		"shared_buffers": "512MB", "max_wal_size": "16GB", "autovacuum": "off", "fsync": "on", "max_locks_per_transaction": "1024",
 	}})
 }
 
@@ -97,10 +114,10 @@ func (p *publisher) await(condition string) {
 	}
 }
 
-func newSubscription(up *publisher, target *pgtest.Server, name string, binary bool) *replica {
+func (w workload) subscribe(up *publisher, target *pgtest.Server, name string, binary bool) *replica {
 	r := newReplica(up.b, name, target)
-	r.db.exec(bank)
-	r.copied = "SELECT count(*) = 5 FROM pg_subscription_rel WHERE srsubstate IN ('s', 'r')"
+	r.db.exec(w.schema + "; " + marks)
+	r.copied = "SELECT bool_and(srsubstate IN ('s', 'r')) FROM pg_subscription_rel"
 	r.create = func() {
 		r.db.exec(fmt.Sprintf("CREATE SUBSCRIPTION %q CONNECTION '%s' PUBLICATION p WITH (binary = %t)", name, up.url, binary))
 	}
@@ -157,24 +174,30 @@ func (p *publisher) settle() {
 	}
 }
 
-// BenchmarkSource times a source and native subscriptions at the same jobs, one
-// at a time and in rotating order, and checks that all end with the same rows.
+// BenchmarkSource's first copy and bulk changes are of pgbench_accounts.
 func BenchmarkSource(b *testing.B) {
 	rows := *sourceRows
-	jobs := []struct{ name, sql string }{
-		{"copy", ""},
+	w := newBank(rows)
+	w.jobs = []job{
 		{"tpcb", fmt.Sprintf("CALL tpcb(%d, %d)", *sourceBacklog, rows)},
 		{"insert", fmt.Sprintf("CALL open_accounts(%d, %d)", rows+1, 2*rows)},
 		{"update", fmt.Sprintf("UPDATE pgbench_accounts SET abalance = abalance + 1 WHERE aid > %d", rows)},
 		{"delete", fmt.Sprintf("DELETE FROM pgbench_accounts WHERE aid <= %d", rows)},
 	}
-	program := (&publisher{b: b}).buildPgshunt()
+	w.compare(b)
+}
+
+// compare times a source and native subscriptions at the first copy and at each job,
+// one at a time and in rotating order, and checks that all end with the same rows.
+func (w workload) compare(b *testing.B) {
+	jobs := append([]job{{name: "copy"}}, w.jobs...)
+	program := buildPgshunt(b)
 	times := map[string][]time.Duration{}
 	var replicas []*replica
 	for round := 0; b.Loop(); round++ {
-		up, target := newBank(b, rows), newTarget(b)
+		up, target := w.publish(b), newTarget(b)
 		replicas = []*replica{
-			newSource(up, target, program), newSubscription(up, target, "native", false), newSubscription(up, target, "binary", true),
+			newSource(up, target, program), w.subscribe(up, target, "native", false), w.subscribe(up, target, "binary", true),
 		}[:1+*sourceRivals]
 		for i, job := range jobs {
 			var arrived string
@@ -199,10 +222,13 @@ func BenchmarkSource(b *testing.B) {
 				}
 				times[job.name+r.name] = append(times[job.name+r.name], time.Since(start))
 			}
+			if job.sql == "" && w.index != "" {
+				replicas[0].db.exec(w.index)
+			}
 		}
-		want := up.text(bankDigest)
+		want := up.text(digest)
 		for _, r := range replicas {
-			if got := r.db.text(bankDigest); got != want {
+			if got := r.db.text(digest); got != want {
 				b.Fatalf("%s ended with %s, and the upstream with %s", r.name, got, want)
 			}
 		}
