@@ -3,6 +3,7 @@ package codec
 import (
 	"encoding/binary"
 	"iter"
+	"slices"
 
 	"github.com/pgshunt/pgshunt/codec/internal/wire"
 )
@@ -128,7 +129,7 @@ func DataRowValues(body []byte, err *error) iter.Seq[[]byte] {
 		}
 		// This is valueAt, shaped for the compiler: with no spare capacity, and
 		// offsets that cannot overflow, few bounds checks are left in the loop.
-		row, size := body[:len(body):len(body)], uint64(len(body))
+		row, size := slices.Clip(body), uint64(len(body))
 		offset, left := uint64(2), int(binary.BigEndian.Uint16(row))
 		for ; left > 0 && offset+lengthSize <= size; left-- {
 			start := offset + lengthSize

@@ -1,6 +1,7 @@
 package router
 
 import (
+	"cmp"
 	"slices"
 	"sync"
 )
@@ -14,15 +15,16 @@ type Route struct {
 	To        string
 }
 
-func (r *Route) admits(user, database string) bool {
-	return (len(r.Users) == 0 || slices.Contains(r.Users, user)) &&
-		(len(r.Databases) == 0 || slices.Contains(r.Databases, database))
-}
-
 // A Table is a list of routes, of which the first to match wins. It is safe for
 // concurrent use.
 type Table struct {
 	routes []Route
+	// These hold the indexes of routes, in order, so that a look-up costs nothing
+	// for other clients' routes.
+	byUser, byDatabase map[string][]int
+	forAll             []int
+	// firstRoute gives the servers their order.
+	firstRoute map[string]int
 
 	mu sync.Mutex
 	// resolved is keyed by outcome, so its size depends on the routes and not on
@@ -32,7 +34,49 @@ type Table struct {
 
 // NewTable returns a table of the routes, which must not change afterwards.
 func NewTable(routes []Route) *Table {
-	return &Table{routes: routes, resolved: make(map[[NumCommands]string]*Routes)}
+	t := &Table{
+		routes: routes, byUser: make(map[string][]int), byDatabase: make(map[string][]int),
+		firstRoute: make(map[string]int), resolved: make(map[[NumCommands]string]*Routes),
+	}
+	for i, route := range routes {
+		if _, seen := t.firstRoute[route.To]; !seen {
+			t.firstRoute[route.To] = i
+		}
+		// One index is enough for a route with both conditions: the less crowded.
+		switch users, databases := route.Users, route.Databases; {
+		case len(users) == 0 && len(databases) == 0:
+			t.forAll = append(t.forAll, i)
+		case len(databases) == 0, len(users) > 0 && len(t.byUser[users[0]]) < len(t.byDatabase[databases[0]]):
+			file(t.byUser, users, i)
+		default:
+			file(t.byDatabase, databases, i)
+		}
+	}
+	return t
+}
+
+func file(index map[string][]int, names []string, route int) {
+	for _, name := range names {
+		index[name] = append(index[name], route)
+	}
+}
+
+// admitting returns, in order, the indexes of the routes that admit a client.
+func (t *Table) admitting(user, database string) []int {
+	allows := func(names []string, name string) bool { return len(names) == 0 || slices.Contains(names, name) }
+	found := slices.Clone(t.forAll)
+	for _, i := range t.byUser[user] {
+		if allows(t.routes[i].Databases, database) {
+			found = append(found, i)
+		}
+	}
+	for _, i := range t.byDatabase[database] {
+		if allows(t.routes[i].Users, user) {
+			found = append(found, i)
+		}
+	}
+	slices.Sort(found)
+	return found
 }
 
 // For returns the routes of one user in one database. Clients whose commands
@@ -40,11 +84,8 @@ func NewTable(routes []Route) *Table {
 func (t *Table) For(user, database string) *Routes {
 	var to [NumCommands]string
 	var routed CommandSet
-	for i := range t.routes {
+	for _, i := range t.admitting(user, database) {
 		route := &t.routes[i]
-		if !route.admits(user, database) {
-			continue
-		}
 		all, before := route.Commands.IsEmpty(), routed
 		if routed.AddAll(route.Commands); !all && routed == before {
 			continue // earlier routes have taken all its commands
@@ -70,18 +111,20 @@ func (t *Table) For(user, database string) *Routes {
 }
 
 func (t *Table) newRoutes(to *[NumCommands]string) *Routes {
-	r := &Routes{to: *to}
-	reach := func(server string) {
-		if server != "" && slices.Contains(to[:], server) && !slices.Contains(r.servers, server) {
-			r.servers = append(r.servers, server)
+	var servers []string
+	for _, server := range to {
+		if server != "" && !slices.Contains(servers, server) {
+			servers = append(servers, server)
 		}
 	}
-	reach(to[Select])
-	for i := range t.routes {
-		reach(t.routes[i].To)
+	rank := func(server string) int {
+		if server == to[Select] {
+			return -1
+		}
+		return t.firstRoute[server]
 	}
-	r.servers = slices.Clip(r.servers)
-	return r
+	slices.SortFunc(servers, func(a, b string) int { return cmp.Compare(rank(a), rank(b)) })
+	return &Routes{to: *to, servers: slices.Clip(servers)}
 }
 
 // Routes is a [Table] resolved for one client. It never changes.

@@ -31,15 +31,31 @@ type ExplainedStep struct {
 	SQL, Undo string
 }
 
+// An Explainer says what a configuration does with statements.
+type Explainer struct {
+	routes   *router.Table
+	rewriter *rewrite.Rewriter
+}
+
+// NewExplainer indexes the configuration's routes.
+func NewExplainer(cfg *config.Config) *Explainer {
+	return &Explainer{routes: router.NewTable(cfg.Routes), rewriter: cfg.Rewriter}
+}
+
+// Explain explains a single statement.
+func Explain(cfg *config.Config, req rewrite.Request) (*Explanation, error) {
+	return NewExplainer(cfg).Explain(req)
+}
+
 // Explain routes and plans one statement, whatever req.Server says. An error is
 // a *pgconn.PgError or a *rewrite.Error.
-func Explain(cfg *config.Config, req rewrite.Request) (*Explanation, error) {
+func (x *Explainer) Explain(req rewrite.Request) (*Explanation, error) {
 	e := &Explanation{Command: router.Empty}
 	// Unlike Scan, this looks through a WITH list, as the proxy does.
 	if statements := router.Analyze([]byte(req.SQL), req.Dialect).Statements; len(statements) > 0 {
 		e.Command = statements[0].Command
 	}
-	routes := router.NewTable(cfg.Routes).For(req.User, req.Database)
+	routes := x.routes.For(req.User, req.Database)
 	routed, _ := routes.Server(e.Command)
 	if e.Server = routed; e.Command.FollowsClient() {
 		e.Server = routes.Home()
@@ -49,7 +65,7 @@ func Explain(cfg *config.Config, req rewrite.Request) (*Explanation, error) {
 			fmt.Sprintf("no route takes %s for user %q in database %q", e.Command, req.User, req.Database), "")
 	}
 	req.Server = e.Server
-	plan, err := cfg.Rewriter.Explain(req)
+	plan, err := x.rewriter.Explain(req)
 	if err != nil {
 		return nil, err
 	}
@@ -93,7 +109,7 @@ func (h *Handler) explain(req intercept.Request, s router.Statement) (intercept.
 	}
 	s.Start += first.Start
 	p := &part{handler: h, request: req, Statement: s}
-	e, err := Explain(h.config, p.rewriteRequest(""))
+	e, err := h.explainer.Explain(p.rewriteRequest(""))
 	if err != nil {
 		return nil, p.clientError(err)
 	}

@@ -22,15 +22,16 @@ import (
 
 // Handler claims the statements that have a plan, and EXPLAIN REWRITE.
 type Handler struct {
-	config   *config.Config
-	rewriter *rewrite.Rewriter
-	kafka    *kafka.Client // nil without Kafka
-	log      *slog.Logger
+	config    *config.Config
+	rewriter  *rewrite.Rewriter
+	explainer *Explainer
+	kafka     *kafka.Client // nil without Kafka
+	log       *slog.Logger
 }
 
 // New returns the handler of a configuration. It connects to nothing.
 func New(cfg *config.Config, log *slog.Logger) (*Handler, error) {
-	h := &Handler{config: cfg, rewriter: cfg.Rewriter, log: log}
+	h := &Handler{config: cfg, rewriter: cfg.Rewriter, explainer: NewExplainer(cfg), log: log}
 	if cfg.Kafka != nil {
 		var err error
 		if h.kafka, err = kafka.New(cfg.Kafka); err != nil {
