@@ -42,7 +42,7 @@ type Request struct {
 // A Rewriter makes plans. It is safe for concurrent use.
 type Rewriter struct {
 	config   Config
-	rules    []*rule
+	rules    ruleSet
 	topics   *topicPlanner // nil without Kafka
 	commands router.CommandSet
 	secrets  []string
@@ -70,7 +70,7 @@ func compile(config Config) (*Rewriter, error) {
 		if err != nil {
 			return nil, err
 		}
-		r.rules = append(r.rules, compiled)
+		r.rules.add(compiled)
 		r.commands.AddAll(compiled.Commands)
 	}
 	if config.Kafka != nil {
@@ -111,11 +111,11 @@ func (r *Rewriter) Plan(req Request) (*Plan, error) {
 	forRisingWave := r.isRisingWave(req.Server)
 	// Most statements match nothing, which their head shows however long they are.
 	head := parseStatement(req.SQL[:headSize(command, sql, req.Dialect)], req.Dialect, forRisingWave)
-	matched := slices.IndexFunc(r.rules, func(rule *rule) bool { return rule.covers(command, &req) && rule.matchesName(head) })
 	if head.tooLong() {
 		return nil, head.err
 	}
-	if matched < 0 && (!forRisingWave || presetRules[command] == nil) || !r.mayRewrite(head, req) {
+	matched := r.rules.match(head, &req)
+	if matched == nil && (!forRisingWave || presetRules[command] == nil) || !r.mayRewrite(head, req) {
 		return nil, nil
 	}
 	switch s := parseStatement(req.SQL, req.Dialect, forRisingWave); {
@@ -123,8 +123,8 @@ func (r *Rewriter) Plan(req Request) (*Plan, error) {
 		return nil, s.err
 	case s.err != nil:
 		return nil, nil // the server has the best words for a text that it will refuse
-	case matched >= 0:
-		return r.rules[matched].plan(r, s, req)
+	case matched != nil:
+		return matched.plan(r, s, req)
 	default:
 		return planPreset(presetRules[command], r, s, req)
 	}

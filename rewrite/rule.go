@@ -4,10 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"path"
-	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/pgshunt/pgshunt/router"
 )
@@ -139,48 +136,4 @@ func compileStep(source RuleStep, known knownKeys) (ruleStep, error) {
 	s.statement, statementErr = parseTemplate("step", cmp.Or(s.SQL, s.Kafka), known)
 	s.undo, undoErr = parseTemplate("undo", s.Undo, known)
 	return s, cmp.Or(statementErr, undoErr)
-}
-
-func (r *rule) covers(command router.Command, req *Request) bool {
-	allows := func(list []string, value string) bool { return len(list) == 0 || slices.Contains(list, value) }
-	return r.Commands.Has(command) && allows(r.Users, req.User) && allows(r.Databases, req.Database) && allows(r.Servers, req.Server)
-}
-
-func (r *rule) matchesName(s *statement) bool {
-	for _, pattern := range r.patterns {
-		if slices.ContainsFunc(s.names, pattern.matches) {
-			return true
-		}
-	}
-	return len(r.patterns) == 0
-}
-
-type namePattern struct {
-	// prefix is the glob up to its first wildcard, which rules out most names.
-	glob, prefix string
-	qualified    bool
-}
-
-func compilePattern(text string) (namePattern, error) {
-	p := namePattern{glob: hideSlashes(text), prefix: text, qualified: strings.Contains(text, ".")}
-	if i := strings.IndexAny(text, `*?[\`); i >= 0 {
-		p.prefix = text[:i]
-	}
-	_, err := path.Match(p.glob, "")
-	return p, err
-}
-
-// hideSlashes is for path.Match, to which a slash is special.
-func hideSlashes(text string) string { return strings.ReplaceAll(text, "/", "\x00") }
-
-func (p namePattern) matches(name objectName) bool {
-	text := string(name.object)
-	if p.qualified {
-		text = cmp.Or(string(name.schema), "public") + "." + text
-	}
-	if !strings.HasPrefix(text, p.prefix) {
-		return false
-	}
-	ok, _ := path.Match(p.glob, hideSlashes(text)) // the glob has been checked
-	return ok
 }

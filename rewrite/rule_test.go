@@ -220,3 +220,22 @@ func TestNameIsFoundWhateverFollowsIt(t *testing.T) {
 		mustPlan(t, r, "ALTER TABLE ONLY (s.as)"+rest)
 	}
 }
+
+func TestEarliestRuleWinsWhateverItsPattern(t *testing.T) {
+	patterns := []string{"s.log_2*", "log_20", "*_b", "log*", "public.?", `x\*`, ""}
+	var config rewrite.Config
+	for _, pattern := range patterns {
+		rule := newRule(t, "DROP TABLE", "X")
+		rule.Name, rule.Names = "<"+pattern+">", strings.Fields(pattern)
+		config.Rules = append(config.Rules, rule)
+	}
+	r := mustCompile(t, config)
+	for names, want := range map[string]string{
+		"s.log_20": "s.log_2*", "log_20": "log_20", "log_201": "log*", "log_b": "*_b", "log": "log*", "t": "public.?",
+		"s.t": "", `"x*"`: `x\*`, "log, t, log_20": "log_20",
+	} {
+		if got := mustPlan(t, r, "DROP TABLE "+names).Origin; got != "rewrite rule <"+want+">" {
+			t.Errorf("%s: matched by %s, want <%s>", names, got, want)
+		}
+	}
+}
