@@ -131,3 +131,16 @@ func TestTransactionTimeIncludesPausesOnlyWithinOne(t *testing.T) {
 		t.Errorf("got %s, want from %s to %s", got, pause, allowed)
 	}
 }
+
+func TestReportsSayWhichOfTheHostsIsInUse(t *testing.T) {
+	t.Parallel()
+	pg := pgtest.Shared(t)
+	nowhere, err := pgtest.FreeAddr()
+	expect(t, "", err)
+	hosts := nowhere + "," + pg.Addr()
+	p := proxytest.Start(t, serverConfig(strings.Replace(pg.URL(""), pg.Addr(), hosts, 1))+adminConfig+pooled)
+	r := rig{Proxy: p, database: "postgres", console: pgtest.Connect(t, p.URL("pgbouncer"))}
+	r.connect(t)
+	r.await(t, "HEALTH", map[string]string{"hosts": hosts, "address": pg.Addr()})
+	r.await(t, "DATABASES", map[string]string{"host": pgtest.Host, "port": strconv.Itoa(pg.Port)})
+}

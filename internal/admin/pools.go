@@ -15,7 +15,7 @@ import (
 type group struct {
 	proxy.PoolStatus
 	config *config.Config
-	// hosts is the addresses of a database's primary.
+	// hosts is where a database's primary is, or else where it may be.
 	hosts string
 }
 
@@ -116,10 +116,14 @@ func listDatabases(cfg *config.Config, snapshot *proxy.Snapshot) []*group {
 	for _, g := range byDatabase.sum(cfg, snapshot) {
 		databases[g.Database] = g
 	}
+	hosts := make(map[proxy.NodeName]string)
+	for _, n := range snapshot.Nodes {
+		hosts[n.NodeName] = cmp.Or(n.Address, n.Hosts)
+	}
 	// Of the servers that a database's statements go to, show its clients' home.
 	for _, pool := range snapshot.Pools {
-		if server, g := cfg.Servers[pool.Server], databases[pool.Database]; pool.Open && server != nil && (g.hosts == "" || pool.Clients > 0) {
-			g.hosts = server.Primary.String()
+		if g := databases[pool.Database]; pool.Open && (g.hosts == "" || pool.Clients > 0) {
+			g.hosts = hosts[pool.NodeName]
 		}
 	}
 	return slices.SortedFunc(maps.Values(databases), func(a, b *group) int { return cmp.Compare(a.Database, b.Database) })

@@ -56,7 +56,8 @@ var healthReport = table[node]{
 	[]column[node]{
 		text("server", func(n node) string { return n.Server }),
 		text("node", func(n node) string { return n.Node }),
-		text("hosts", func(n node) string { return n.Address }),
+		text("hosts", func(n node) string { return n.Hosts }),
+		text("address", func(n node) string { return n.Address }),
 		text("state", func(n node) string { return n.State }),
 		bigint("lag_ms", func(n node) int64 { return n.Lag.Milliseconds() }).nullIf(func(n node) bool { return n.Lag == health.UnknownLag }),
 	},

@@ -91,8 +91,9 @@ func (s *PoolStatus) Add(other *PoolStatus) {
 // NodeStatus is a node's health and latencies.
 type NodeStatus struct {
 	NodeName
-	Address string
-	Replica bool
+	// Hosts is the addresses in its URL, and Address the one that its health
+	// check last reached, if it has one.
+	Hosts, Address string
 	// State is a health.State's name. A replica is up while it can take reads.
 	State string
 	// Lag is health.UnknownLag for a primary.
@@ -242,9 +243,12 @@ func (p *connPool) report(status *PoolStatus) {
 
 func (n *node) status() NodeStatus {
 	status := NodeStatus{
-		NodeName: n.name(), Address: n.upstream.String(), Replica: n.isReplica(),
+		NodeName: n.name(), Hosts: n.upstream.String(),
 		State: health.Unknown.String(), Lag: health.UnknownLag,
 		Latencies: make(map[router.Command]*stats.Distribution),
+	}
+	if address := n.monitored.Load(); address != nil {
+		status.Address = *address
 	}
 	switch m := n.server.monitor.Load(); {
 	case m == nil:
