@@ -3,6 +3,8 @@ package cli
 import (
 	"context"
 	"fmt"
+	"maps"
+	"slices"
 
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/spf13/cobra"
@@ -17,8 +19,10 @@ func newCapture() *cobra.Command {
 		"status":  func(context.Context, *pgconn.PgConn) error { return nil },
 	}
 	return &cobra.Command{
-		Use:   "capture install|remove|status URL",
-		Short: "Manage the trigger that puts a database's schema changes in its change stream",
+		Use:       "capture install|remove|status URL",
+		Short:     "Manage the trigger that puts a database's schema changes in its change stream",
+		Example:   "  pgshunt capture install postgres://postgres@localhost/shop",
+		ValidArgs: slices.Sorted(maps.Keys(actions)),
 		Args: cobra.MatchAll(cobra.ExactArgs(2), func(_ *cobra.Command, args []string) error {
 			if actions[args[0]] == nil {
 				return fmt.Errorf("unknown action %q: expected install, remove or status", args[0])

@@ -54,13 +54,8 @@ func newRoot() *cobra.Command {
 		SilenceUsage:  true,
 	}
 	root.SetVersionTemplate("pgshunt {{.Version}}\n")
-	root.AddCommand(newServe(),
-		newCapture(),
-		newCheck(),
-		newExplain(),
-		newTail(),
-		newVersion(),
-	)
+	root.CompletionOptions.SetDefaultShellCompDirective(cobra.ShellCompDirectiveNoFileComp)
+	root.AddCommand(newServe(), newCapture(), newCheck(), newExplain(), newTail(), newVersion())
 	return root
 }
 
@@ -68,4 +63,9 @@ func newRoot() *cobra.Command {
 func configFlag(cmd *cobra.Command, path *string) {
 	cmd.Flags().StringVarP(path, "config", "c", "", "the configuration `file`")
 	cobra.CheckErr(cmd.MarkFlagFilename("config", "yaml", "yml"))
+}
+
+// offer has the shell complete a flag's value from a list.
+func offer(cmd *cobra.Command, flag string, values ...string) {
+	cobra.CheckErr(cmd.RegisterFlagCompletionFunc(flag, cobra.FixedCompletions(values, cobra.ShellCompDirectiveNoFileComp)))
 }

@@ -51,9 +51,10 @@ func explain(out io.Writer, cfg *config.Config, client rewrite.Request, sql stri
 	if len(statements) == 0 {
 		return errors.New("there is no statement to explain")
 	}
+	explainer := plan.NewExplainer(cfg)
 	for _, s := range statements {
 		client.SQL = sql[s.Start:s.End]
-		e, err := plan.Explain(cfg, client)
+		e, err := explainer.Explain(client)
 		if mistake, ok := errors.AsType[*rewrite.Error](err); ok {
 			return locate(mistake, sql, s.Start)
 		}

@@ -52,14 +52,13 @@ first address, which then drains and exits. No connection is refused.`,
 	cmd.Flags().StringVar(&flags.Upstream, "upstream", "", "the `URL` of the one server")
 	cmd.Flags().StringArrayVar(&flags.Listen, "listen", nil, "the `address` or Unix socket to listen on; may be repeated (default 127.0.0.1:6432)")
 	cmd.Flags().StringVar(&flags.PoolMode, "pool-mode", "", "the pool `mode`: session or transaction (default session)")
-	cmd.Flags().IntVar(&flags.PoolSize, "pool-size", 0, "server connections per database and user, in transaction mode (default 20)")
+	cmd.Flags().IntVar(&flags.PoolSize, "pool-size", 0, "the `number` of server connections per database and user, in transaction mode (default 20)")
 	cmd.Flags().BoolVar(&takeOver, "take-over", false, "replace the pgshunt that is listening, if there is one")
 	cmd.MarkFlagsOneRequired("upstream", "config")
 	for _, name := range []string{"upstream", "listen", "pool-mode", "pool-size"} {
 		cmd.MarkFlagsMutuallyExclusive("config", name)
 	}
-	modes := []string{string(config.Session), string(config.Transaction)}
-	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("pool-mode", cobra.FixedCompletions(modes, cobra.ShellCompDirectiveNoFileComp)))
+	offer(cmd, "pool-mode", string(config.Session), string(config.Transaction))
 	return cmd
 }
 

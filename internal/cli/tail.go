@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
+	"strings"
 	"syscall"
 
 	"github.com/jackc/pgx/v5/pgconn"
@@ -55,7 +56,9 @@ func newTail() *cobra.Command {
 	flags.BoolVar(&sub.Snapshot, "snapshot", false, "print the existing rows first, unless the slot exists")
 	flags.TextVar(&sub.Start.LSN, "start", replication.LSN(0), "skip the transactions that committed before this `LSN`")
 	flags.TextVar(&opts.Until, "until", replication.LSN(0), "stop after the transactions that committed before this `LSN`")
-	flags.StringSliceVar(&operations, "op", nil, "print only these `operations`: insert, update, delete, truncate, message, schema")
+	known := []string{"insert", "update", "delete", "truncate", "message", "schema"}
+	flags.StringSliceVar(&operations, "op", nil, "print only these `operations`: "+strings.Join(known, ", "))
+	offer(cmd, "op", known...)
 	flags.StringArrayVar(&sub.Filter.Tables, "table", nil, "print only the table of this `name`, written as in SQL (repeatable)")
 	flags.StringArrayVar(&sub.Filter.SkipOrigins, "skip-origin", nil, "skip transactions replayed under the origin of this `name` (repeatable)")
 	flags.BoolVar(&sub.Filter.LocalOnly, "local-only", false, "skip transactions replayed under any origin")

@@ -115,6 +115,8 @@ func TestMistakes(t *testing.T) {
 		oneServer + "listen: [6432, 6432]":                                "line 2: listen[1]: 127.0.0.1:6432 is listed twice",
 		oneServer + "auth: {hba_file: }":                                  "line 2: auth.hba_file: expected the name of a file",
 		"```yaml\n" + oneServer + "```":                                   "remove the ``` lines",
+		"[databases]\n* = host=db\n[pgbouncer]\npool_mode = session":      "looks like pgbouncer.ini",
+		"[pgbouncer]\npool_mode = session":                                "looks like pgbouncer.ini",
 		"servers:\u00a0\n  main: {}":                                      "line 1 has a no-break space",
 		oneServer + "tls: {cert: a}":                                      "line 2: tls: expected both cert and key",
 		oneServer + "auth: {query: SELECT 1}":                             "line 2: auth.query: expected a query that takes",

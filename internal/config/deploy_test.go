@@ -10,7 +10,6 @@ import (
 )
 
 func TestKubernetesExample(t *testing.T) {
-	t.Setenv("PGSHUNT_PASSWORD", "secret")
 	t.Setenv("POD_INDEX", "2")
 	manifests, err := os.ReadFile("../../docs/deploy/kubernetes.yaml")
 	if err != nil {

@@ -107,6 +107,8 @@ func syntaxMistake(err error, data []byte) Mistake {
 	switch {
 	case bytes.HasPrefix(bytes.TrimSpace(data), []byte("```")):
 		m.Message += "; remove the ``` lines around it"
+	case bytes.Contains(data, []byte("[pgbouncer]")):
+		m.Message += "; it looks like pgbouncer.ini, and docs/operating.md has the keys that replace PgBouncer's"
 	case bytes.Contains(data, []byte("\u00a0")):
 		before, _, _ := bytes.Cut(data, []byte("\u00a0"))
 		m.Message += fmt.Sprintf("; line %d has a no-break space, which YAML does not take for a space", 1+bytes.Count(before, []byte("\n")))
