@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"slices"
 	"strings"
 	"testing"
 
@@ -114,4 +115,43 @@ func TestSettingsAreLimited(t *testing.T) {
 	if got := c.do(query("SHOW a.c")); strings.Contains(got, "D 1") {
 		t.Errorf("the refused SET ran: %s", got)
 	}
+}
+
+func TestClientsThatDifferOnlyByNameKeepTheirNames(t *testing.T) {
+	sameAsDirect(t, func(w *world) {
+		w.admin.exec("CREATE TABLE t (name text)")
+		// A server cleans and cuts a name, even one that is no text at all.
+		clients := []*client{w.dial(), w.dial("application_name", "a"), w.dial("application_name", "caf\xe9"),
+			w.dial("application_name", strings.Repeat("n", 70)), w.dial("default_transaction_read_only", "on")}
+		const name = "SELECT current_setting('application_name')"
+		for range 10 {
+			for _, c := range clients {
+				c.exec(name, name)
+			}
+			for _, c := range clients {
+				c.do(query("INSERT INTO t " + name + " RETURNING name"))
+			}
+		}
+		w.want(clients[1].value(name), "a")
+		w.want(clients[0].value("SELECT count(*) FROM t"), "40")
+	})
+}
+
+func TestOnlyASetThatHasRunIsTakenAtItsWord(t *testing.T) {
+	sameAsDirect(t, func(w *world) {
+		a, b := w.dial(), w.dial()
+		a.exec("SET work_mem = '9MB'", "SET app.x = 1")
+		for _, undone := range [][]byte{
+			slices.Concat(parse("", "RESET work_mem"), bind("", "")),
+			slices.Concat(extended("RESET work_mem"), parse("", "nonsense")),
+			slices.Concat(extended("RESET work_mem"), extended("ROLLBACK")),
+		} {
+			a.do(undone, syncMessage)
+			w.want(b.value("SHOW work_mem"), "4MB")
+			w.want(a.value("SHOW work_mem"), "9MB")
+		}
+		a.exec("RESET ALL")
+		b.exec("DO $$BEGIN END$$") // which keeps the connection that knows app.x
+		w.want(a.value("SELECT current_setting('work_mem'), current_setting('app.x') = ''"), "4MB t")
+	})
 }

@@ -31,8 +31,9 @@ type Limits struct {
 
 // Fit is what makes one connection cheaper to take than another.
 type Fit struct {
-	Loop     int
-	Settings uint64
+	Loop int
+	// Settings take a round trip to change, and Label only a statement.
+	Settings, Label uint64
 	// Guarded marks the read-only connections of shared pipelines.
 	Guarded bool
 }
@@ -89,7 +90,7 @@ func (p *Pool[C, W]) Acquire(w *Waiter[C, W]) (conn C, ok bool) {
 		return conn, false
 	}
 	taken := p.take(w.Fit, w.Prefer)
-	// Switching the guard costs a round trip, so a pool with room keeps both kinds.
+	// Switching the guard costs a statement, so a pool with room keeps both kinds.
 	dial := taken.fit.Guarded != w.Fit.Guarded && p.counts.Dialing == 0 && p.open() < p.limits.Size
 	if dial {
 		p.counts.Dialing++
@@ -320,7 +321,7 @@ func (p *Pool[C, W]) nextQueue(loop int) (best *queue[W]) {
 // one used last, whose server process is warm, unless its settings must be
 // changed: then the one that has gone unwanted for longest.
 func (p *Pool[C, W]) take(want Fit, prefer C) idleConn[C] {
-	const sameLoop, sameSettings, sameGuard = 1, 2, 4
+	const sameLoop, sameLabel, sameGuard, sameSettings = 1, 2, 4, 8
 	var none C
 	best, bestScore := 0, -1
 	for i := len(p.idle) - 1; i >= 0; i-- {
@@ -336,10 +337,13 @@ func (p *Pool[C, W]) take(want Fit, prefer C) idleConn[C] {
 		if c.fit.Settings == want.Settings {
 			score |= sameSettings
 		}
+		if c.fit.Label == want.Label {
+			score |= sameLabel
+		}
 		if c.fit.Guarded == want.Guarded {
 			score |= sameGuard
 		}
-		if score > bestScore || (score == bestScore && score&sameSettings == 0) {
+		if score > bestScore || (score == bestScore && score&sameLabel == 0) {
 			best, bestScore = i, score
 		}
 	}

@@ -212,9 +212,7 @@ func (b *backend) uncountPin() {
 	}
 }
 
-func (b *backend) fit() pool.Fit {
-	return pool.Fit{Loop: b.worker.index, Settings: b.settings.Hash(), Guarded: b.guarded}
-}
+func (b *backend) fit() pool.Fit { return b.worker.fit(b.settings, b.guarded) }
 
 // release gives an idle connection back to its pool. That waits until the
 // running handler has returned, as the connection may then leave the loop.

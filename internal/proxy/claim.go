@@ -50,8 +50,12 @@ func (w *worker) newClaim(n need, to borrower) *claim {
 	c := w.claims.get()
 	c.worker, c.pool, c.settings, c.borrower = w, n.pool, n.settings, to
 	c.waiter.Value, c.waiter.Prefer, c.waiter.Since = c, n.prefer, n.since
-	c.waiter.Fit = pool.Fit{Loop: w.index, Settings: n.settings.Hash(), Guarded: n.guarded}
+	c.waiter.Fit = w.fit(n.settings, n.guarded)
 	return c
+}
+
+func (w *worker) fit(settings *state.Settings, guarded bool) pool.Fit {
+	return pool.Fit{Loop: w.index, Settings: settings.Planning().Hash(), Label: settings.Hash(), Guarded: guarded}
 }
 
 func (c *claim) free() {
@@ -71,7 +75,7 @@ func (w *worker) acquire(n need, to borrower) (*backend, *claim) {
 	case !ok:
 	case b.worker != w:
 		c.pool.Deliver(b, c)
-	case c.fits(b):
+	case c.adapt(b):
 		b.place = busy
 		c.free()
 		return b, nil
@@ -82,8 +86,25 @@ func (w *worker) acquire(n need, to borrower) (*backend, *claim) {
 	return nil, c
 }
 
-func (c *claim) fits(b *backend) bool {
-	return b.guarded == c.waiter.Fit.Guarded && b.settings.Equal(c.settings)
+// adapt reports whether the backend can be used at once. It can if only its
+// application name or its guard is wrong: setting those cannot fail, so the
+// statement that does need not be waited for.
+func (c *claim) adapt(b *backend) bool {
+	guarded := c.waiter.Fit.Guarded
+	switch {
+	case b.guarded == guarded && b.settings.Equal(c.settings):
+		return true
+	case !b.settings.Planning().Equal(c.settings.Planning()):
+		return false
+	}
+	b.settings, b.guarded = c.settings, guarded
+	b.query(c.settings.RelabelSQL(guarded), func(result *capture) {
+		if result.err != nil {
+			b.lost(result.err)
+		}
+		b.lease.reported = b.reported // the change is not the client's
+	})
+	return true
 }
 
 // abandon says that the borrower has stopped waiting.
@@ -134,7 +155,7 @@ func (c *claim) retry() {
 
 func (c *claim) arrive(b *backend) {
 	to, holder := c.borrower, c.holder
-	if to != nil && !c.fits(b) {
+	if to != nil && !c.adapt(b) {
 		c.restore(b)
 		return
 	}

@@ -145,7 +145,7 @@ func (f *flight) reader() *session {
 // reply handles the next bytes from the server, with the results of OnData.
 func (f *flight) reply(in []byte) (used, want int) {
 	b := f.backend
-	if f.slots.empty() { // waiting for a cancel to be delivered
+	if f.slots.empty() || !b.requests.empty() { // waiting for a cancel, or for a statement ahead of the reads
 		return b.reply(in)
 	}
 	if f.slots.first().group > 0 {

@@ -107,7 +107,11 @@ func (p *connPool) greet(ctx context.Context, client *login.Client, conn *upstre
 	}
 	conn.Close(ctx)
 
-	found := &greeting{settings, state.NewReported(conn.Params), slices.Clip(conn.Notices), clock.Now() + greetingLifetime}
+	cleaned := settings
+	if !isPlainApplicationName(settings.ApplicationName()) { // it may have bytes that SET would refuse
+		cleaned = settings.WithApplicationName(conn.Param("application_name"))
+	}
+	found := &greeting{cleaned, state.NewReported(conn.Params), slices.Clip(conn.Notices), clock.Now() + greetingLifetime}
 	if conn.Param("in_hot_standby") == "on" {
 		// Drivers choose a host by this, and a promotion can come at any time.
 		// So it serves only those who were already waiting for it.

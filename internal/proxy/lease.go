@@ -22,6 +22,11 @@ type lease struct {
 	// bound is the command of the latest Bind, to time its Execute by.
 	bound router.Command
 
+	// statements counts those that have been noted. set says that a SET, RESET or
+	// DISCARD ALL has completed, and doubtful that something may have undone it.
+	statements    int
+	set, doubtful bool
+
 	// strayed says that the settings may differ from the client's tracked ones.
 	strayed bool
 	wrote   bool
@@ -79,6 +84,7 @@ func (s *session) note(b *backend, sh *shape) bool {
 	if !s.profile.tracked {
 		return true
 	}
+	b.lease.statements += len(sh.Statements)
 	if sh.Effects&tracked != 0 && !s.noteState(b, sh) {
 		return false
 	}
@@ -214,17 +220,36 @@ func (s *session) probe(b *backend) bool {
 	}
 	probe := b.lease.probe
 	b.lease.probe = state.Probe{}
-	b.query(probe.SQL(s.startup, s.settings), func(result *capture) {
-		found, err := probe.Read(result.Rows, s.profile.user, s.startup, s.settings, b.pins)
-		// A search path that begins with the temporary schema creates objects there.
-		if result.err != nil || err != nil || strings.HasPrefix(found.Actual.SearchPath(), "pg_temp") {
-			b.countPin()
-			b.pins |= state.Untracked
-			return
-		}
-		b.settings, s.settings, b.pins = s.worker.intern(found.Actual), s.worker.intern(found.Wanted), found.Pins
-	})
+	if b.lease.statements == 1 && b.lease.set && !b.lease.doubtful {
+		probe.Confirm()
+	}
+	sql := probe.SQL(s.startup, s.settings)
+	if sql == "" {
+		s.learn(b, &probe, &capture{})
+		return false
+	}
+	b.query(sql, func(result *capture) { s.learn(b, &probe, result) })
 	return true
+}
+
+// learn takes in the answer to a probe.
+func (s *session) learn(b *backend, probe *state.Probe, result *capture) {
+	found, err := probe.Read(result.Rows, s.profile.user, s.startup, s.settings, b.pins)
+	// A search path that begins with the temporary schema creates objects there.
+	if result.err != nil || err != nil || strings.HasPrefix(found.Actual.SearchPath(), "pg_temp") {
+		b.countPin()
+		b.pins |= state.Untracked
+		return
+	}
+	b.settings, s.settings, b.pins = s.worker.intern(found.Actual), s.worker.intern(found.Wanted), found.Pins
+}
+
+// noteCompletion is for a CommandComplete that the client is shown.
+func (l *lease) noteCompletion(m codec.Message) {
+	if l.statements == 1 && l.probe.Due() {
+		tag, _ := codec.DecodeCommandComplete(m.Body())
+		l.set = string(tag) == "SET" || string(tag) == "RESET" || string(tag) == "DISCARD ALL"
+	}
 }
 
 // completed follows a statement's completion with the same change to the

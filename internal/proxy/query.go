@@ -190,6 +190,7 @@ func (s *session) streamLarge(piece []byte) {
 	q.analyzer.Write(bytes.TrimSuffix(text, []byte{0}))
 	sh := newShape(q.analyzer.Finish())
 	s.large, s.phase = nil, draining
+	b.lease.doubtful = true // nothing follows a reset in it to put back a start-up value
 
 	r := b.requests.last()
 	r.script = &script{refusal: s.checkLarge(sh, q.size)}

@@ -137,6 +137,9 @@ func (b *backend) message(r *request, m codec.Message, visible bool) {
 			return
 		}
 	case codec.TypeCommandComplete, codec.TypeEmptyQueryResponse, codec.TypePortalSuspended:
+		if visible && m.Type() == codec.TypeCommandComplete {
+			b.lease.noteCompletion(m)
+		}
 		if r.script != nil && m.Type() == codec.TypeCommandComplete {
 			tag, _ := codec.DecodeCommandComplete(m.Body())
 			s.completed(b, r.script.advance(), tag)
@@ -265,7 +268,7 @@ func (b *backend) failure(r *request, m codec.Message) {
 		b.lost(err)
 		return
 	}
-	if b.mode == copyingIn {
+	if b.lease.doubtful = true; b.mode == copyingIn {
 		b.mode = serving
 	}
 	switch {

@@ -18,6 +18,9 @@ const (
 	role            = "role"
 	authorization   = "session_authorization"
 	applicationName = "application_name"
+	readOnly        = "default_transaction_read_only"
+
+	guardSQL = "SET " + readOnly + " = on"
 )
 
 // Settings is an immutable set of run-time settings, with lower-case names and
@@ -83,6 +86,16 @@ func (s *Settings) SearchPath() string { return s.values["search_path"] }
 // ApplicationName returns that setting, or "".
 func (s *Settings) ApplicationName() string { return s.values[applicationName] }
 
+// WithApplicationName returns the settings with another value for that one, if they have it.
+func (s *Settings) WithApplicationName(name string) *Settings {
+	if !s.Has(applicationName) {
+		return s
+	}
+	values := maps.Clone(s.values)
+	values[applicationName] = name
+	return fromMap(values)
+}
+
 // Planning returns the settings that may change what a statement means: all
 // but application_name, which often differs between otherwise equal clients.
 func (s *Settings) Planning() *Settings { return s.planning }
@@ -109,9 +122,25 @@ func (s *Settings) RestoreSQL(guard bool) string {
 		statements = append(statements, s.setSQL(name, false))
 	}
 	if guard {
-		statements = append(statements, "SET default_transaction_read_only = on")
+		statements = append(statements, guardSQL)
 	}
 	return strings.Join(statements, "; ")
+}
+
+// RelabelSQL is RestoreSQL for a connection that already has the Planning
+// settings. No server refuses what it sets.
+func (s *Settings) RelabelSQL(guard bool) string {
+	if guard {
+		return s.restoreOneSQL(applicationName) + "; " + guardSQL
+	}
+	return s.restoreOneSQL(applicationName) + "; " + s.restoreOneSQL(readOnly)
+}
+
+func (s *Settings) restoreOneSQL(name string) string {
+	if s.Has(name) {
+		return s.setSQL(name, false)
+	}
+	return "RESET " + name
 }
 
 // ChangeSQL is RestoreSQL for a connection that only one client has used, whose
