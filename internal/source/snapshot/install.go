@@ -94,7 +94,9 @@ func (c *Copy) install(ctx context.Context, target *pgx.Conn) error {
 	}
 	var primaryKey, referrer string
 	err = target.QueryRow(ctx, `SELECT coalesce(min(conname) FILTER (WHERE contype = 'p'), ''), coalesce(min(conname) FILTER (WHERE contype = 'f'), '')
-		FROM pg_constraint WHERE CASE contype WHEN 'p' THEN conrelid WHEN 'f' THEN nullif(confrelid, conrelid) END = $1::text::regclass`,
+		FROM pg_depend d JOIN pg_constraint c ON (c.tableoid, c.oid) = (d.classid, d.objid) -- confrelid has no index
+		WHERE (d.refclassid, d.refobjid) = ('pg_class'::regclass, $1::text::regclass)
+			AND CASE contype WHEN 'p' THEN conrelid WHEN 'f' THEN nullif(confrelid, conrelid) END = d.refobjid`,
 		c.Name.String()).Scan(&primaryKey, &referrer)
 	if err != nil {
 		return err

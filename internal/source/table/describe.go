@@ -15,6 +15,11 @@ import (
 //go:embed describe.sql
 var describeSQL string
 
+// indexesOnly lasts for its transaction. A catalog that the planner takes for small
+// would otherwise be scanned whole for each table, which is quadratic.
+const indexesOnly = `SELECT set_config('plan_cache_mode', 'force_generic_plan', true), set_config(name, 'off', true)
+	FROM unnest('{enable_seqscan, enable_hashjoin, enable_mergejoin}'::text[]) AS name`
+
 // Published is a published table and its size.
 type Published struct {
 	Upstream
@@ -46,8 +51,14 @@ func (p Publication) Find(old Upstream) (Published, bool) {
 // Describe reads a publication. The connection's search_path must be empty, so
 // that names come with their schemas.
 func Describe(ctx context.Context, conn *pgx.Conn, publication string) (Publication, error) {
-	rows, _ := conn.Query(ctx, describeSQL, publication)
-	tables, err := pgx.CollectRows(rows, pgx.RowTo[Published])
+	var tables []Published
+	var batch pgx.Batch
+	batch.Queue(indexesOnly)
+	batch.Queue(describeSQL, publication).Query(func(rows pgx.Rows) (err error) {
+		tables, err = pgx.CollectRows(rows, pgx.RowTo[Published])
+		return err
+	})
+	err := conn.SendBatch(ctx, &batch).Close()
 	p := Publication{Tables: tables, byOID: map[uint32]int{}, byName: map[Name]int{}}
 	for i, t := range tables {
 		p.byOID[t.OID], p.byName[t.Name()] = i, i

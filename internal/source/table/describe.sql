@@ -2,6 +2,7 @@
 --
 -- This works out membership itself because pg_publication_tables locks every
 -- table, and so waits for as long as any one of them is being rewritten.
+-- OFFSET 0 has each table's entry found by its own OID, not among all of the publication's.
 SELECT json_build_object(
     'oid', c.oid::bigint,
     'schema', n.nspname,
@@ -68,11 +69,12 @@ CROSS JOIN LATERAL (
            string_agg(concat_ws(':', attached, r.oid, s.oid), ' ' ORDER BY above.oid) AS entries
     FROM above
     JOIN pg_class member ON member.oid = above.oid
-    LEFT JOIN pg_publication_rel r ON r.prpubid = p.oid AND r.prrelid = member.oid
+    LEFT JOIN LATERAL (SELECT * FROM pg_publication_rel WHERE prrelid = member.oid OFFSET 0) AS r ON r.prpubid = p.oid
     LEFT JOIN pg_publication_namespace s ON s.pnpubid = p.oid AND s.pnnspid = member.relnamespace
     CROSS JOIN LATERAL (SELECT p.puballtables OR r.oid IS NOT NULL OR s.oid IS NOT NULL) AS e (published)
 ) AS lineage
-LEFT JOIN pg_publication_rel own ON own.prpubid = p.oid AND own.prrelid = c.oid AND NOT lineage.through_schema
+LEFT JOIN LATERAL (SELECT * FROM pg_publication_rel WHERE prrelid = c.oid OFFSET 0) AS own
+    ON own.prpubid = p.oid AND NOT lineage.through_schema
 WHERE p.pubname = $1
   AND c.relkind IN ('r', 'p') AND c.relpersistence = 'p'
   AND c.oid >= 16384 -- not built in
