@@ -16,17 +16,14 @@ const maxSchemaSize = 4 << 20
 // anyScale is the scale of a NUMERIC for which none has been stated.
 const anyScale = -1
 
-// An Avro decimal has one scale for all its values. Debezium's record gives each
-// value its own, and RisingWave reads it as NUMERIC.
-const (
-	// VariableDecimal is the full name of the Avro record that holds a NUMERIC
-	// with no stated scale.
-	VariableDecimal = variableDecimalNamespace + "." + variableDecimalName
+// VariableDecimal is the full name of the Avro record that holds a NUMERIC with
+// no stated scale. An Avro decimal has one scale for all its values; this record
+// of Debezium's gives each value its own, and RisingWave reads it as NUMERIC.
+const VariableDecimal = "io.debezium.data.VariableScaleDecimal"
 
-	variableDecimalNamespace = "io.debezium.data"
-	variableDecimalName      = "VariableScaleDecimal"
-	variableDecimalSchema    = `{"type":"record","name":"` + variableDecimalName + `","namespace":"` + variableDecimalNamespace +
-		`","fields":[{"name":"scale","type":"int"},{"name":"value","type":"bytes"}]}`
+const (
+	variableDecimalSchema = `{"type":"record","name":"VariableScaleDecimal","namespace":"io.debezium.data",` +
+		`"fields":[{"name":"scale","type":"int"},{"name":"value","type":"bytes"}]}`
 	variableDecimalReference = `"` + VariableDecimal + `"`
 )
 

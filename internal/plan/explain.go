@@ -42,11 +42,6 @@ func NewExplainer(cfg *config.Config) *Explainer {
 	return &Explainer{routes: router.NewTable(cfg.Routes), rewriter: cfg.Rewriter}
 }
 
-// Explain explains a single statement.
-func Explain(cfg *config.Config, req rewrite.Request) (*Explanation, error) {
-	return NewExplainer(cfg).Explain(req)
-}
-
 // Explain routes and plans one statement, whatever req.Server says. An error is
 // a *pgconn.PgError or a *rewrite.Error.
 func (x *Explainer) Explain(req rewrite.Request) (*Explanation, error) {
