@@ -3,6 +3,8 @@
 #   kubectl create secret generic pgshunt --from-literal=password=...
 #   kubectl apply -f kubernetes.yaml
 #
+# The user pgshunt and its function are those of docs/login.md.
+#
 # It is a StatefulSet so that each instance has a number and a name. A cancel
 # request may reach either one, and is forwarded to the one that has the query.
 # It needs Kubernetes 1.31 or later.
@@ -16,7 +18,7 @@ data:
     admin: {listen: "0.0.0.0:9632", users: [postgres]}
     servers:
       main:
-        url: postgres://pgshunt:${PGSHUNT_PASSWORD}@postgres:5432
+        url: postgres://pgshunt@postgres:5432
     pool: {mode: transaction, size: 16}
     auth:
       query: SELECT * FROM pgshunt.password_of($1) # see docs/login.md
@@ -48,7 +50,7 @@ spec:
         - name: pgshunt
           image: registry.example.com/pgshunt:latest
           env:
-            - name: PGSHUNT_PASSWORD
+            - name: PGPASSWORD # unlike a password in the URL, it needs no escapes
               valueFrom:
                 secretKeyRef: {name: pgshunt, key: password}
             - name: POD_INDEX
@@ -71,6 +73,7 @@ spec:
             limits: {cpu: "2", memory: 1Gi}
           securityContext:
             runAsNonRoot: true
+            seccompProfile: {type: RuntimeDefault}
             readOnlyRootFilesystem: true
             allowPrivilegeEscalation: false
             capabilities: {drop: [ALL]}

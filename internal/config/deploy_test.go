@@ -27,3 +27,17 @@ func TestKubernetesExample(t *testing.T) {
 		t.Errorf("got instance %d of %d, want 2 of 2", cfg.Instance, len(cfg.Peers))
 	}
 }
+
+func TestComposeExample(t *testing.T) {
+	text, err := os.ReadFile("../../docs/deploy/streaming-compose.yaml")
+	if err != nil {
+		t.Fatal(err)
+	}
+	var compose struct {
+		Configs map[string]struct{ Content string }
+	}
+	if err := yaml.Unmarshal(text, &compose); err != nil {
+		t.Fatal(err)
+	}
+	equal(t, parse(t, compose.Configs["pgshunt"].Content).Servers["stream"].Preset, config.PresetRisingWave)
+}
