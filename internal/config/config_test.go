@@ -113,6 +113,8 @@ func TestMistakes(t *testing.T) {
 		oneServer + "pool: {share_reads: maybe}":                          "line 2: pool.share_reads: expected true or false",
 		oneServer + "listen: localhost":                                   "line 2: listen: expected host:port",
 		oneServer + "listen: [6432, 6432]":                                "line 2: listen[1]: 127.0.0.1:6432 is listed twice",
+		oneServer + "admin: {listen: 6432}":                               "line 2: admin.listen: expected an address of its own",
+		oneServer + "listen: /" + strings.Repeat("x", 107):                "line 2: listen: expected a socket's path of at most",
 		oneServer + "auth: {hba_file: }":                                  "line 2: auth.hba_file: expected the name of a file",
 		"```yaml\n" + oneServer + "```":                                   "remove the ``` lines",
 		"[databases]\n* = host=db\n[pgbouncer]\npool_mode = session":      "looks like pgbouncer.ini",

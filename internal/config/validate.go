@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/pgshunt/pgshunt/internal/upstream"
@@ -34,20 +35,34 @@ func (c *Config) validateListen(at place) {
 	for i := range c.Listen {
 		here := at.key("listen").index(i)
 		c.Listen[i] = here.socket(c.Listen[i])
-		if a := c.Listen[i]; slices.Contains(c.Listen[:i], a) && !strings.HasSuffix(a.Address, ":0") {
-			here.errorf("%s is listed twice", a)
+		if c.Listen[i].clashes(c.Listen[:i]) {
+			here.errorf("%s is listed twice", c.Listen[i])
 		}
 	}
-	c.Admin.Listen = at.socket(c.Admin.Listen)
+	web := at.key("admin").key("listen")
+	if c.Admin.Listen = web.socket(c.Admin.Listen); c.Admin.Listen.clashes(c.Listen) {
+		web.errorf("expected an address of its own for HTTP, as clients have %s", c.Admin.Listen)
+	}
 	if c.Admin.Pprof && c.Admin.Listen == (Address{}) {
 		at.key("admin").key("pprof").errorf("expected admin.listen too, which is where profiles are served")
 	}
 }
 
+// clashes reports whether a is among the others. Port 0 is a new one each time.
+func (a Address) clashes(others []Address) bool {
+	return a != Address{} && slices.Contains(others, a) && !strings.HasSuffix(a.Address, ":0")
+}
+
+// maxSocketPath leaves room for a final NUL.
+const maxSocketPath = len(syscall.RawSockaddrUnix{}.Path) - 1
+
 // socket resolves the path of a Unix socket.
 func (p place) socket(a Address) Address {
-	if a.Network == "unix" {
-		a.Address = p.path(a.Address)
+	if a.Network != "unix" {
+		return a
+	}
+	if a.Address = p.path(a.Address); len(a.Address) > maxSocketPath {
+		p.errorf("expected a socket's path of at most %d bytes, found %q", maxSocketPath, a.Address)
 	}
 	return a
 }
