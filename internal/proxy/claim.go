@@ -86,19 +86,24 @@ func (w *worker) acquire(n need, to borrower) (*backend, *claim) {
 	return nil, c
 }
 
-// adapt reports whether the backend can be used at once. It can if only its
-// application name or its guard is wrong: setting those cannot fail, so the
-// statement that does need not be waited for.
+// adapt reports whether the backend can be used at once, if need be behind a
+// statement that gives it the claim's settings and need not be waited for.
 func (c *claim) adapt(b *backend) bool {
-	guarded := c.waiter.Fit.Guarded
-	switch {
+	var sql string
+	switch guarded := c.waiter.Fit.Guarded; {
 	case b.guarded == guarded && b.settings.Equal(c.settings):
 		return true
-	case !b.settings.Planning().Equal(c.settings.Planning()):
+	case b.settings.Planning().Equal(c.settings.Planning()):
+		sql = c.settings.RelabelSQL(guarded)
+	case guarded:
+		// Failure leaves the transaction open and failed, so no read can run. They
+		// are then sent again, on connections that are restored first.
+		sql = "BEGIN; " + c.settings.RestoreSQL(true) + "; COMMIT"
+	default:
 		return false
 	}
-	b.settings, b.guarded = c.settings, guarded
-	b.query(c.settings.RelabelSQL(guarded), func(result *capture) {
+	b.settings, b.guarded = c.settings, c.waiter.Fit.Guarded
+	b.query(sql, func(result *capture) {
 		if result.err != nil {
 			b.lost(result.err)
 		}
@@ -177,13 +182,13 @@ func (c *claim) arrive(b *backend) {
 // since a statement must not run if it fails.
 func (c *claim) restore(b *backend) {
 	c.restores++
-	sql := c.settings.RestoreSQL(c.waiter.Fit.Guarded)
+	sql := c.settings.RestoreSQL(false)
 	if c.holder != nil {
 		sql = c.settings.ChangeSQL(b.settings)
 	}
 	b.query(sql, func(result *capture) {
 		if result.err == nil {
-			b.settings, b.guarded = c.settings, c.waiter.Fit.Guarded
+			b.settings, b.guarded = c.settings, false
 			c.arrive(b)
 			return
 		}

@@ -361,3 +361,23 @@ func TestASettingThatAReadChangesIsFollowed(t *testing.T) {
 		}
 	}
 }
+
+func TestNoReadIsSharedWithoutItsSettings(t *testing.T) {
+	c := newCrowd(t)
+	const read = "SELECT concat(current_user, $1::int)"
+	conn, role := c.connect(), "role_of_"+c.database
+	c.value(c.direct(), "CREATE ROLE "+role)
+	c.value(conn, "SET ROLE "+role)
+	c.warm(protocols[0], conn, read)
+	c.value(c.direct(), "DROP ROLE "+role)
+	retries := c.count(stats.Retries)
+	// A connection that still has the role fails as a direct one does, until the crowd takes it.
+	c.eventually("a failed restore", func() bool {
+		got, err := protocols[0].run(t.Context(), conn, read, 1)
+		if err == nil || conn.IsClosed() {
+			t.Fatalf("got %q, %v; want an error that leaves the client connected", got, err)
+		}
+		c.advance()
+		return strings.Contains(err.Error(), "cannot apply this session's settings") && c.count(stats.Retries) > retries
+	})
+}
