@@ -175,7 +175,8 @@ func (c *Copy) from() string {
 	return "ONLY " + c.Upstream.Name().String()
 }
 
-// prepare creates the staging table, and divides the work by page.
+// prepare creates the staging table, and divides the work by page. A page counts
+// for more the more of its rows lies out of line.
 func (w worker) prepare(ctx context.Context, c *Copy) (chunks []chunk, err error) {
 	if c.swappable, err = c.replaceable(ctx, w.target); err != nil {
 		return nil, err
@@ -187,14 +188,16 @@ func (w worker) prepare(ctx context.Context, c *Copy) (chunks []chunk, err error
 	if err := table.Exec(ctx, w.target, create+c.Staging.String()+" "+c.Shape.Definition()); err != nil {
 		return nil, err
 	}
-	var pages int64
-	err = w.upstream.QueryRow(ctx, `SELECT greatest(pg_relation_size($1::oid), max(pg_relation_size(relid))) / current_setting('block_size')::bigint
-		FROM pg_partition_tree($1::oid)`, c.Upstream.OID).Scan(&pages)
+	var pages, size, sizeWithToast int64
+	err = w.upstream.QueryRow(ctx, `
+		SELECT max(pg_relation_size(id)) / current_setting('block_size')::bigint, sum(pg_relation_size(id)), sum(pg_table_size(id))
+		FROM (SELECT $1::oid UNION SELECT relid FROM pg_partition_tree($1::oid)) AS parts (id)`, c.Upstream.OID).Scan(&pages, &size, &sizeWithToast)
 	if err != nil {
 		return nil, err
 	}
-	for page := int64(0); page == 0 || page < pages; page += chunkPages {
-		condition := fmt.Sprintf("ctid >= '(%d,0)' AND ctid < '(%d,0)'", page, page+chunkPages)
+	step := max(chunkPages*size/max(sizeWithToast, 1), 1)
+	for page := int64(0); page == 0 || page < pages; page += step {
+		condition := fmt.Sprintf("ctid >= '(%d,0)' AND ctid < '(%d,0)'", page, page+step)
 		if c.Upstream.Filter != "" {
 			condition += " AND (" + c.Upstream.Filter + ")"
 		}
