@@ -11,6 +11,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -51,6 +52,10 @@ func newPublisher(b *testing.B, tls bool) *publisher {
 		"shared_buffers": "256MB", "max_wal_size": "4GB", "max_replication_slots": "200", "autovacuum": "off",
 	}})
 	url := s.URL("postgres")
+	if tls { // A subscribing server may not be able to read the authority's file.
+		url, _, _ = strings.Cut(url, "?")
+		url += "?sslmode=require"
+	}
 	return &publisher{b: b, server: s, url: url, conn: pgtest.Connect(b, url)}
 }
 

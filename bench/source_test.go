@@ -56,13 +56,27 @@ const digest = `SELECT md5(string_agg(query_to_xml(format('SELECT sum(hashtext(t
 // workload is some tables, their first rows, and jobs to do to them in turn.
 type workload struct {
 	schema, fill string
-	// index gives a source's tables any index that schema has besides their keys.
-	index string
-	jobs  []job
-	tls   bool
+	// onTarget is run in each replica after its first copy.
+	onTarget string
+	jobs     []job
+	tls      bool
 }
 
-type job struct{ name, sql string }
+type job struct {
+	name, sql string
+	// meanwhile, if set, commits just before sql does.
+	meanwhile string
+}
+
+func (j job) run(up *publisher) {
+	if j.meanwhile == "" {
+		up.exec(j.sql)
+		return
+	}
+	up.exec("BEGIN; " + j.sql)
+	up.server.MustExec(up.b, "postgres", j.meanwhile)
+	up.exec("COMMIT")
+}
 
 func newBank(accounts int) workload {
 	return workload{schema: bank, fill: fmt.Sprintf("%s; CALL open_accounts(1, %d)", bankProcedures, accounts)}
@@ -179,10 +193,10 @@ func BenchmarkSource(b *testing.B) {
 	rows := *sourceRows
 	w := newBank(rows)
 	w.jobs = []job{
-		{"tpcb", fmt.Sprintf("CALL tpcb(%d, %d)", *sourceBacklog, rows)},
-		{"insert", fmt.Sprintf("CALL open_accounts(%d, %d)", rows+1, 2*rows)},
-		{"update", fmt.Sprintf("UPDATE pgbench_accounts SET abalance = abalance + 1 WHERE aid > %d", rows)},
-		{"delete", fmt.Sprintf("DELETE FROM pgbench_accounts WHERE aid <= %d", rows)},
+		{name: "tpcb", sql: fmt.Sprintf("CALL tpcb(%d, %d)", *sourceBacklog, rows)},
+		{name: "insert", sql: fmt.Sprintf("CALL open_accounts(%d, %d)", rows+1, 2*rows)},
+		{name: "update", sql: fmt.Sprintf("UPDATE pgbench_accounts SET abalance = abalance + 1 WHERE aid > %d", rows)},
+		{name: "delete", sql: fmt.Sprintf("DELETE FROM pgbench_accounts WHERE aid <= %d", rows)},
 	}
 	w.compare(b)
 }
@@ -207,7 +221,7 @@ func (w workload) compare(b *testing.B) {
 					r.pause()
 				}
 				up.await("SELECT NOT bool_or(active) FROM pg_replication_slots")
-				up.exec(job.sql)
+				job.run(up)
 				arrived = up.mark()
 			}
 			first := (round + i) % len(replicas)
@@ -222,8 +236,10 @@ func (w workload) compare(b *testing.B) {
 				}
 				times[job.name+r.name] = append(times[job.name+r.name], time.Since(start))
 			}
-			if job.sql == "" && w.index != "" {
-				replicas[0].db.exec(w.index)
+			if job.sql == "" {
+				for _, r := range replicas {
+					r.db.exec(w.onTarget)
+				}
 			}
 		}
 		want := up.text(digest)
