@@ -207,7 +207,8 @@ func TestReportsOnAFullProxy(t *testing.T) {
 	waiter := r.connect(t)
 	waited := background(func() error { return run(t, waiter, "SELECT 1") })
 	expect(t, pgerr.TooManyConnections, tryLogin(t, r.URL(r.database)))
-	r.console = pgtest.Connect(t, r.URL("pgshunt"))
+	r.console = pgtest.Connect(t, r.URL("pgshunt")+"&application_name=oncall")
+	r.await(t, "CLIENTS", map[string]string{"database": "pgshunt", "application_name": "oncall"})
 
 	r.await(t, "POOLS", map[string]string{
 		"database": r.database, "user": "postgres", "pool_mode": "transaction",

@@ -20,8 +20,8 @@ var consoleNames = []string{"pgshunt", "pgbouncer"}
 
 var errNoServer = pgerr.New(pgerr.FeatureNotSupported, "the console takes only its own commands, one at a time", "SHOW HELP lists them.")
 
-// consoleGreeting has what drivers look for before they will use a connection.
-var consoleGreeting = &greeting{settings: state.NoSettings, reported: state.NewReported([]codec.Parameter{
+// consoleParameters is what drivers look for before they will use a connection.
+var consoleParameters = state.NewReported([]codec.Parameter{
 	{Name: "server_version", Value: "15.0 (pgshunt console)"},
 	{Name: "server_encoding", Value: "UTF8"},
 	{Name: "client_encoding", Value: "UTF8"},
@@ -31,7 +31,17 @@ var consoleGreeting = &greeting{settings: state.NoSettings, reported: state.NewR
 	{Name: "standard_conforming_strings", Value: "on"},
 	{Name: "default_transaction_read_only", Value: "off"},
 	{Name: "in_hot_standby", Value: "off"},
-})}
+})
+
+func consoleGreeting(client *login.Client) *greeting {
+	hello := &greeting{settings: state.NoSettings, reported: consoleParameters}
+	for _, param := range client.Params {
+		if param.Name == "application_name" { // for SHOW CLIENTS
+			hello.reported = hello.reported.With(param.Name, param.Value)
+		}
+	}
+	return hello
+}
 
 func wantsConsole(cfg *config.Config, client *login.Client) bool {
 	return !client.Replication && slices.Contains(consoleNames, client.Database) && cfg.Admin.MayWatch(client.User)
@@ -46,7 +56,7 @@ func (p *Proxy) admitToConsole(ctx context.Context, g *generation, client *login
 	p.clients.Add(1)
 	s := p.newSession(p.consoleProfile(g, client))
 	s.private = new(privateLogin)
-	err := s.moveToLoop(client, nil, consoleGreeting)
+	err := s.moveToLoop(client, nil, consoleGreeting(client))
 	if err != nil {
 		p.clients.Add(-1)
 	}
