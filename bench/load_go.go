@@ -69,11 +69,11 @@ func (open goLoad) start(ctx context.Context, job job) (stopLoad, error) {
 type request func(context.Context, *pgconn.PgConn) error
 
 // repeated is the load whose clients make one request again and again.
-func repeated(r request) load {
-	return goLoad(func(ctx context.Context, config *pgx.ConnConfig) (client, error) {
+func repeated(r request) goLoad {
+	return func(ctx context.Context, config *pgx.ConnConfig) (client, error) {
 		conn, err := pgconn.ConnectConfig(ctx, &config.Config)
 		return client{request: func(ctx context.Context) error { return r(ctx, conn) }, close: conn.Close}, err
-	})
+	}
 }
 
 func pgxReads(ctx context.Context, config *pgx.ConnConfig) (client, error) {
@@ -94,6 +94,12 @@ func pgxReads(ctx context.Context, config *pgx.ConnConfig) (client, error) {
 		return nil
 	}
 	return client{request: read, close: conn.Close}, err
+}
+
+func namedReads(ctx context.Context, config *pgx.ConnConfig) (client, error) {
+	config = config.Copy()
+	config.RuntimeParams["application_name"] = fmt.Sprint("worker ", rand.Uint32())
+	return repeated(pointRead)(ctx, config)
 }
 
 func reconnecting(_ context.Context, config *pgx.ConnConfig) (client, error) {

@@ -25,6 +25,7 @@ type pgbenchLoad struct {
 }
 
 func scripted(scripts ...string) load { return pgbenchLoad{protocol: "simple", scripts: scripts} }
+func prepared(scripts ...string) load { return pgbenchLoad{protocol: "prepared", scripts: scripts} }
 
 func (l pgbenchLoad) start(ctx context.Context, job job) (_ stopLoad, err error) {
 	dir, err := os.MkdirTemp(job.scratch, "pgbench-")

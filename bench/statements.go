@@ -5,8 +5,8 @@ import (
 	"strings"
 )
 
-// This file holds the application-like reads of sql/shop.sql's tables, mostly
-// as pgbench scripts.
+// This file holds the application-like statements on sql/shop.sql's tables,
+// mostly as pgbench scripts.
 
 const (
 	customerCount = 10_000
@@ -25,7 +25,19 @@ FROM pgshunt_bench.orders WHERE customer_id BETWEEN :id AND :id + 9 GROUP BY sta
 
 const traceScript = pickCustomer + `\set trace random(1000000000000000, 9999999999999999)
 /*controller='customers',action='show',traceparent='00-4bf92f3577b34da6:trace-00f067aa0ba902b7-01'*/
-SELECT email_address FROM pgshunt_bench.customers WHERE id = :id;`
+` + emailRead
+
+const (
+	emailRead = "SELECT email_address FROM pgshunt_bench.customers WHERE id = :id;\n"
+
+	transactionScript = pickCustomer + "BEGIN;\n" + emailRead + "COMMIT;"
+	setLocalScript    = pickCustomer + "BEGIN;\nSET LOCAL app.customer = :id;\n" + emailRead + "COMMIT;"
+	setScript         = pickCustomer + "SET app.customer = :id;\n" + emailRead
+	lockScript        = pickCustomer + "SELECT pg_advisory_lock(:id);\n" + emailRead + "SELECT pg_advisory_unlock(:id);"
+	insertScript      = pickCustomer + "INSERT INTO pgshunt_bench.visits (customer_id) VALUES (:id) RETURNING id;"
+)
+
+var batchScript = "\\startpipeline\n" + strings.Repeat(pickCustomer+emailRead, 20) + "\\endpipeline"
 
 var customerColumns = strings.Fields(`id email_address first_name last_name password_digest phone_number
 	address_line_1 address_line_2 city postal_code country_code preferred_locale time_zone is_verified

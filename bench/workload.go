@@ -49,7 +49,7 @@ const (
 var withReferences = []string{pgshuntName, pgbouncerName, haproxyName, directName}
 
 func workloads() []workload {
-	return slices.Concat(selectRows(), applicationRows(), otherRows(), memoryRows())
+	return slices.Concat(selectRows(), applicationRows(), habitRows(), otherRows(), memoryRows())
 }
 
 func fasterBy(ratio float64) Goal {
@@ -146,13 +146,37 @@ func applicationRows() []workload {
 		{name: "jdbc", title: "Point reads with pgjdbc", load: programLoad(jdbcCommand), prepares: true, tunedLike: peakRow},
 		{name: "delay", title: "pgbench -S with 1 ms between proxy and server", load: selectOnly("simple"), delayed: true},
 	}
+	return shopRows("app", rows)
+}
+
+// habitRows is what applications do around their reads.
+func habitRows() []workload {
+	// A pooler that does not follow session state gives wrong results on these.
+	directOnly := []string{pgshuntName, directName}
+	return shopRows("habits", []workload{
+		{name: "transaction", title: "A read between BEGIN and COMMIT", load: scripted(transactionScript)},
+		{name: "set-local", title: "The same after SET LOCAL", load: scripted(setLocalScript), tunedLike: "transaction"},
+		{name: "insert", title: "An INSERT by itself", load: scripted(insertScript), tunedLike: "transaction"},
+		{name: "insert-prepared", title: "The same, prepared", load: prepared(insertScript), prepares: true, tunedLike: "transaction"},
+		{name: "batch", title: "20 prepared reads in one batch", load: prepared(batchScript), prepares: true, tunedLike: "transaction"},
+		{name: "names", title: "Point reads under an application_name each", load: goLoad(namedReads), tunedLike: "transaction"},
+		{name: "set", title: "SET before each read", load: scripted(setScript), contenders: directOnly, tunedLike: "transaction"},
+		{name: "lock", title: "An advisory lock around each read", load: scripted(lockScript), contenders: directOnly, tunedLike: "transaction"},
+	})
+}
+
+// shopRows fills in what a group's rows have in common.
+func shopRows(group string, rows []workload) []workload {
 	for i := range rows {
 		w := &rows[i]
 		if w.clients == 0 {
 			w.clients = usualClients
 		}
 		w.title = fmt.Sprintf("%s, %d clients", w.title, w.clients)
-		w.groups, w.data, w.goals = append(w.groups, "app"), shopData, []Goal{fasterBy(1)}
+		w.groups, w.data = append(w.groups, group), shopData
+		if w.contenders == nil {
+			w.goals = []Goal{fasterBy(1)}
+		}
 	}
 	return rows
 }
@@ -177,7 +201,7 @@ func otherRows() []workload {
 			name: "connect", title: "A new connection for each query, 8 clients",
 			clients: 8, load: goLoad(reconnecting), fullLogin: true, tunedLike: "simple-8", goals: []Goal{fasterBy(1)},
 		},
-		// The only timed row that writes, and so the last.
+		// The only timed row that writes WAL, and so the last.
 		{
 			name: "tpcb", title: "pgbench TPC-B, 32 clients", groups: []string{"pgbench"},
 			clients: 32, load: pgbenchLoad{protocol: "simple", builtin: "tpcb-like"}, goals: []Goal{fasterBy(1.15)},

@@ -35,4 +35,7 @@ FROM generate_series(1, 100000) AS n;
 ALTER TABLE pgshunt_bench.orders ADD PRIMARY KEY (id);
 CREATE INDEX ON pgshunt_bench.orders (customer_id);
 
+-- Unlogged, so that no checkpoint disturbs the rows that are measured next.
+CREATE UNLOGGED TABLE pgshunt_bench.visits (id bigserial, customer_id int);
+
 ANALYZE pgshunt_bench.customers, pgshunt_bench.orders;
