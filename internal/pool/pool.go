@@ -16,6 +16,9 @@ const (
 	// localHeadStart lets a waiter on a connection's own loop pass one that has
 	// waited this much longer elsewhere, since moving costs system calls.
 	localHeadStart = 2 * time.Millisecond
+	// surplusTime is how long after a pin has ended the pool may hold more than
+	// its size. Otherwise each short pin would cost a new connection.
+	surplusTime = time.Second
 )
 
 // Limits bounds a pool.
@@ -64,6 +67,8 @@ type Pool[C, W comparable] struct {
 	queues []queue[W]    // for each loop, ordinary and then guarded
 	counts Counts
 	paused bool
+	// surplusUntil follows the latest Adopt.
+	surplusUntil time.Duration
 }
 
 // Counts is what a pool holds.
@@ -144,11 +149,13 @@ func (p *Pool[C, W]) DialFailed() { p.update(func() { p.counts.Dialing-- }) }
 // Forget frees the place of a busy connection that has been closed or pinned.
 func (p *Pool[C, W]) Forget() { p.update(func() { p.counts.Busy-- }) }
 
-// Adopt makes a connection busy again after Forget, if there is room.
-func (p *Pool[C, W]) Adopt() (ok bool) {
+// Adopt makes a connection busy again after Forget, for Release. Beyond the
+// size it takes the room that pinned connections have left.
+func (p *Pool[C, W]) Adopt(now time.Duration) (ok bool) {
 	p.update(func() {
-		if ok = p.open() < p.limits.Size; ok {
+		if ok = p.open()+p.counts.Pinned < p.limits.Size+p.limits.Pinned; ok {
 			p.counts.Busy++
+			p.surplusUntil = now + surplusTime
 		}
 	})
 	return ok
@@ -203,9 +210,9 @@ func (p *Pool[C, W]) Expire(before time.Duration) (expired []W) {
 
 // Reap takes out and returns the connections that have been idle since before
 // the given time, and those beyond the limits.
-func (p *Pool[C, W]) Reap(before time.Duration) (reaped []C) {
+func (p *Pool[C, W]) Reap(before, now time.Duration) (reaped []C) {
 	p.update(func() {
-		for len(p.idle) > 0 && (p.idle[0].since < before || p.open() > p.limit(true)) {
+		for len(p.idle) > 0 && (p.idle[0].since < before || (p.open() > p.limit(true) && now >= p.surplusUntil)) {
 			reaped = append(reaped, p.idle[0].conn)
 			p.idle = slices.Delete(p.idle, 0, 1)
 		}

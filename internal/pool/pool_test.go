@@ -102,7 +102,7 @@ func TestReserveIsOnlyForGuardedUseDuringAStall(t *testing.T) {
 	o.want(t, 2, "first", "guarded")
 	o.AddStalled(-2)
 	o.release(2, pool.Fit{})
-	if reaped := o.Reap(0); !slices.Equal(reaped, []int{2}) {
+	if reaped := o.Reap(0, 0); !slices.Equal(reaped, []int{2}) {
 		t.Errorf("reaped %v, want the connection beyond the size", reaped)
 	}
 	o.release(1, pool.Fit{})
@@ -119,8 +119,31 @@ func TestAPinnedConnectionMakesRoom(t *testing.T) {
 	}
 	o.Forget()
 	o.want(t, 2, "a", "b")
-	if o.Adopt() {
-		t.Error("a full pool adopted a connection")
+	if o.Adopt(0) {
+		t.Error("a pool whose every place is taken adopted a connection")
+	}
+}
+
+func TestShortPinsOpenNoMoreConnections(t *testing.T) {
+	o := newOwner(pool.Limits{Size: 1, Pinned: 1})
+	o.wait("a", pool.Fit{}, 1)
+	o.want(t, 1, "a")
+	served := []string{"a"}
+	for i := range 5 {
+		o.wait("next", pool.Fit{}, 2)
+		o.Pin()
+		o.Forget()
+		served = append(served, "next")
+		o.want(t, 2, served...)
+		if o.Unpin(); !o.Adopt(time.Second) {
+			t.Fatal("no room for a connection whose pin has ended")
+		}
+		if o.release(1+i%2, pool.Fit{}); len(o.Reap(0, time.Second)) > 0 {
+			t.Fatal("the connection was closed at once")
+		}
+	}
+	if reaped := o.Reap(0, time.Minute); len(reaped) != 1 {
+		t.Errorf("reaped %v, want the connection beyond the size", reaped)
 	}
 }
 

@@ -231,7 +231,7 @@ func (t *releaseTask) Run() {
 	b.uncountPin()
 	worn := b.spent || b.private || b.epoch != b.pool.epoch.Load() ||
 		now-b.born > b.worker.proxy.config().Pool.Lifetime
-	if worn || (b.place == uncounted && !b.pool.Adopt()) {
+	if worn || (b.place == uncounted && !b.pool.Adopt(now)) {
 		b.close()
 		return
 	}

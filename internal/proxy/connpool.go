@@ -219,7 +219,7 @@ func (p *connPool) expire(before time.Duration, err *pgconn.PgError) {
 
 // reap closes the connections that have been idle since before the given time.
 func (p *connPool) reap(before time.Duration) {
-	for _, b := range p.Reap(before) {
+	for _, b := range p.Reap(before, clock.Now()) {
 		b.worker.loop.Post(loop.Func(b.close))
 	}
 }
