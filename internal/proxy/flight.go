@@ -335,11 +335,11 @@ func (f *flight) land() {
 	} else if !b.closed {
 		b.release()
 	}
-	if sh != nil {
-		sh.retire(f)
-	}
-	if f.stalled {
+	switch {
+	case f.stalled:
 		f.endStall()
+	case sh != nil:
+		sh.retire(f)
 	}
 	b.worker.flights.put(f)
 }
@@ -360,7 +360,7 @@ func (f *flight) cancel(s *session, done func()) {
 
 // abandon says that a client no longer wants its reply.
 func (f *flight) abandon(s *session) {
-	f.prepared = slices.DeleteFunc(f.prepared, func(other *session) bool { return other == s })
+	f.prepared = without(f.prepared, s)
 	slots := f.slots.all()
 	i := slices.IndexFunc(slots, func(sl slot) bool { return sl.client == s })
 	if i >= 0 {

@@ -1,8 +1,6 @@
 package proxy
 
 import (
-	"slices"
-
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/pgshunt/pgshunt/internal/pgerr"
@@ -45,7 +43,7 @@ func (s *session) fatal(err *pgconn.PgError) {
 // backendLost handles the failure of a connection that the session had. Only
 // one that held nothing of the client's can go unnoticed.
 func (s *session) backendLost(b *backend, cause *pgconn.PgError) {
-	s.held = slices.DeleteFunc(s.held, func(held *backend) bool { return held == b })
+	s.held = without(s.held, b)
 	switch {
 	case s.phase == leaving && cause.Code == pgerr.ConnectionFailure:
 		s.close()

@@ -35,8 +35,8 @@ type share struct {
 	settings *state.Settings
 
 	queue fifo[*session]
-	// flights is those in service, and claim the wait for one more.
-	flights []*flight
+	// flights counts those in service, and claim is the wait for one more.
+	flights int
 	claim   *claim
 	width   width
 	// batch is scratch space for load.
@@ -65,7 +65,7 @@ func (w *worker) shareFor(p *connPool, settings *state.Settings) *share {
 
 // idle reports whether the share can be dropped, and notes that it has been.
 func (sh *share) idle() bool {
-	sh.forgotten = !sh.used && sh.queue.empty() && len(sh.flights) == 0 && sh.claim == nil
+	sh.forgotten = !sh.used && sh.queue.empty() && sh.flights == 0 && sh.claim == nil
 	sh.used = false
 	return sh.forgotten
 }
@@ -90,7 +90,7 @@ func (sh *share) withdraw(s *session) { sh.queue.remove(slices.Index(sh.queue.al
 // Run launches flights while reads are waiting and the width allows.
 func (sh *share) Run() {
 	sh.dispatching = false
-	for !sh.queue.empty() && sh.claim == nil && len(sh.flights) < sh.width.limit {
+	for !sh.queue.empty() && sh.claim == nil && sh.flights < sh.width.limit {
 		n := need{pool: sh.pool, settings: sh.settings, guarded: true, since: (*sh.queue.first()).read.started}
 		var b *backend
 		if b, sh.claim = sh.worker.acquire(n, sh); b != nil {
@@ -98,7 +98,7 @@ func (sh *share) Run() {
 		}
 	}
 	if !sh.queue.empty() {
-		sh.width.crowded = sh.width.crowded || len(sh.flights) >= sh.width.limit
+		sh.width.crowded = sh.width.crowded || sh.flights >= sh.width.limit
 		sh.worker.watch.arm()
 	}
 }
@@ -114,7 +114,8 @@ func (sh *share) runSoon() {
 
 func (sh *share) launch(b *backend) {
 	f := sh.worker.newFlight(b, sh)
-	sh.flights = append(sh.flights, f)
+	sh.flights++
+	sh.worker.watch.serving = append(sh.worker.watch.serving, f)
 	if sh.load(f, f.launched); f.slots.empty() {
 		f.land()
 	}
@@ -131,7 +132,7 @@ func (sh *share) granted(b *backend) {
 // waiting, so each is left to wait out its own time.
 func (sh *share) denied(*pgconn.PgError) {
 	sh.claim = nil
-	for len(sh.flights) == 0 && !sh.queue.empty() {
+	for sh.flights == 0 && !sh.queue.empty() {
 		s := sh.queue.pop()
 		s.read.queued = false
 		s.readAlone()
@@ -140,7 +141,7 @@ func (sh *share) denied(*pgconn.PgError) {
 
 // load gives an idle flight the reads that are waiting.
 func (sh *share) load(f *flight, now time.Duration) {
-	if f.stalled || f.backend.spent || len(sh.flights) > sh.width.limit || now-f.launched > flightTime {
+	if f.stalled || f.backend.spent || sh.flights > sh.width.limit || now-f.launched > flightTime {
 		return
 	}
 	batch, cost := sh.batch[:0], time.Duration(0)
@@ -173,6 +174,7 @@ func (sh *share) load(f *flight, now time.Duration) {
 
 // retire takes a flight out of service, which makes room for another.
 func (sh *share) retire(f *flight) {
-	sh.flights = slices.DeleteFunc(sh.flights, func(other *flight) bool { return other == f })
+	sh.flights--
+	sh.worker.watch.serving = without(sh.worker.watch.serving, f)
 	sh.runSoon()
 }

@@ -220,7 +220,7 @@ func (w *worker) survey(pools poolStatuses, pins map[string]int) {
 		for _, sh := range w.shares {
 			// Its one claim stands for all its clients. While it has a flight they
 			// are only waiting for the next batch.
-			if sh.claim != nil && len(sh.flights) == 0 && !sh.queue.empty() {
+			if sh.claim != nil && sh.flights == 0 && !sh.queue.empty() {
 				pools.at(sh.pool.name()).Waiting += sh.queue.len() - 1
 			}
 		}

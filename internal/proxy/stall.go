@@ -83,16 +83,17 @@ func (f *flight) endStall() {
 	b, now := f.backend, clock.Now()
 	f.acquit(now, now-f.head.since)
 	b.pool.AddStalled(-1)
-	b.worker.watch.stalled = slices.DeleteFunc(b.worker.watch.stalled, func(other *flight) bool { return other == f })
+	b.worker.watch.stalled = without(b.worker.watch.stalled, f)
 }
 
 // stallWatch is a loop's one timer for stalls. It runs only while some read is
 // waiting behind another, or a stall has left something to see to.
 type stallWatch struct {
-	worker  *worker
-	timer   *time.Timer
-	armed   bool
-	stalled []*flight
+	worker *worker
+	timer  *time.Timer
+	armed  bool
+	// serving is the flights in the service of a share, and stalled those taken out of it.
+	serving, stalled []*flight
 	// exiles is the clients that are waiting for a connection of their own
 	// because their shape is suspect.
 	exiles []*session
@@ -135,19 +136,16 @@ func (w *stallWatch) arm() {
 // Run implements loop.Task.
 func (w *stallWatch) Run() {
 	w.armed = false
-	for _, sh := range w.worker.shares {
-		limit := stallChecks + int(2*sh.pool.node.roundTrip()/stallCheck)
-		for _, f := range slices.Backward(sh.flights) {
-			alone := f.slots.len() == 1 && len(f.prepared) == 0 && sh.queue.empty()
-			if f.slots.empty() || (alone && f.slots.first().client != nil) {
-				continue
-			}
-			if f.head.checks++; f.head.checks >= limit {
-				f.stall()
-				f.yieldReserve()
-			}
-			w.arm()
+	for _, f := range slices.Backward(w.serving) {
+		alone := f.slots.len() == 1 && len(f.prepared) == 0 && f.share.queue.empty()
+		if f.slots.empty() || (alone && f.slots.first().client != nil) {
+			continue
 		}
+		if f.head.checks++; f.head.checks >= stallChecks+int(2*f.share.pool.node.roundTrip()/stallCheck) {
+			f.stall()
+			f.yieldReserve()
+		}
+		w.arm()
 	}
 
 	now, exiles := clock.Now(), w.exiles

@@ -102,6 +102,11 @@ func (w *worker) sweep(idleInTransaction time.Duration) {
 	})
 }
 
+// without deletes an item from a list, in place.
+func without[T comparable](list []T, item T) []T {
+	return slices.DeleteFunc(list, func(other T) bool { return other == item })
+}
+
 // maxFree bounds a freeList after a burst.
 const maxFree = 1024
 
