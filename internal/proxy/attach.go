@@ -95,7 +95,11 @@ func (s *session) holder(pin state.Pins) *backend {
 
 // enter makes the active connection one that can take the text. It reports
 // false if the session must wait, or has refused the message.
-func (s *session) enter(sh *shape) bool {
+func (s *session) enter(sh *shape) bool { return s.enterBatch(sh, false) }
+
+// enterBatch is enter for the start of a batch, of which whole says that it has
+// all come and runs just this text.
+func (s *session) enterBatch(sh *shape, whole bool) bool {
 	t := s.routeHere(sh)
 	if t == nil || s.active != nil {
 		return t != nil
@@ -107,7 +111,9 @@ func (s *session) enter(sh *shape) bool {
 	if sh.Effects&router.ReadsSequence != 0 {
 		n.prefer = s.lastWriter
 	}
-	s.read.pool, s.opensSnapshot = n.pool, sh.takesSnapshot()
+	// A prefix fixes the snapshot, so the text must be about to do that too. And
+	// outside a block no Query may follow one: see backend.expect.
+	s.read.pool, s.takesPrefix = n.pool, sh.takesSnapshot() && (s.begin != nil || whole)
 	b, c := s.obtain(n, s)
 	if b == nil {
 		s.claim, s.phase = c, acquiring
@@ -207,8 +213,8 @@ func (s *session) denied(err *pgconn.PgError) {
 func (s *session) activate(b *backend) {
 	s.active, s.read.fallback = b, anywhere
 	b.pool.node.addLoad(1)
-	s.beginLease(b, s.begin)
-	s.begin, s.opensSnapshot = nil, false
+	s.beginLease(b, s.begin, s.takesPrefix)
+	s.begin, s.takesPrefix = nil, false
 }
 
 // putAway keeps a connection that has the client's state, and releases any other.

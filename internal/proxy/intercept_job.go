@@ -140,7 +140,7 @@ func (c *jobConn) granted(b *backend) {
 	c.backend, c.claim = b, nil
 	c.job.conns[b.pool.node.server.name] = c
 	if b.pool.node.server != c.job.target.server {
-		s.beginLease(b, nil)
+		s.beginLease(b, nil, false)
 	} else if s.active == nil {
 		s.activate(b)
 	}

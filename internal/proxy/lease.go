@@ -35,33 +35,37 @@ type lease struct {
 }
 
 // beginLease gives the client a connection, and opens its deferred transaction
-// there if begin is not nil.
-func (s *session) beginLease(b *backend, begin *shape) {
+// there if begin is not nil. If sequences must be discarded, doing that as a
+// prefix to its statement saves the server a reply.
+func (s *session) beginLease(b *backend, begin *shape, prefix bool) {
 	const discardSequences = "DISCARD SEQUENCES"
 	b.client, b.lease = s, lease{reported: b.reported}
 	discard := s.disownsSequences(b)
-	// Inside the transaction, discarding saves the server a reply of its own. But
-	// it fixes the snapshot, so the first statement must be about to do that too.
-	if discard && (begin == nil || !s.opensSnapshot) {
+	if discard && !prefix {
 		b.sendQuery(discardSequences, request{audience: vital})
-		discard = false
+	}
+	if begin != nil {
+		b.sendPrefix(begin.begin)
+	}
+	if discard && prefix {
+		b.sendPrefix(discardSequences)
 	}
 	if begin == nil {
 		return
 	}
-	// With no Sync, so that nothing after it can run if it fails.
-	b.sendUnsynced("", begin.begin, request{audience: vital})
-	if discard {
-		b.sendUnsynced("", discardSequences, request{audience: vital})
-	}
 	if !s.beginPortal {
 		b.sendClose(codec.KindPortal, "", request{audience: vital})
 	}
-	b.unnamed = 0
 	if s.status == codec.TxFailed {
 		b.sendAbort()
 		b.sendSync(request{audience: hidden})
 	}
+}
+
+// sendPrefix runs sql with no Sync, so that nothing after it can run if it fails.
+func (b *backend) sendPrefix(sql string) {
+	b.sendUnsynced("", sql, request{audience: vital})
+	b.unnamed = 0
 }
 
 // disownsSequences reports whether the caller must now discard what currval would return.

@@ -51,7 +51,7 @@ func (s *session) wholeParse(in []byte, size int) bool {
 		return s.parseLocally(m.Name, body, sh, claimed)
 	}
 	if len(m.Name) == 0 && s.active == nil &&
-		s.startRead(read{shape: sh, size: int32(len(in)), parseSize: int32(size), form: formOf(&s.framer, in[size:], true)}) {
+		!s.startBatch(read{shape: sh, size: int32(len(in)), parseSize: int32(size), form: formOf(&s.framer, in[size:], true)}) {
 		return false
 	}
 	if !s.enter(sh) {

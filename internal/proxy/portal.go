@@ -68,7 +68,7 @@ func (s *session) bind(h codec.Header, in []byte) (used, want int) {
 		}
 		return 0, 0
 	case statement != nil && len(name) > 0 && s.active == nil && statement.signature != 0 &&
-		s.startRead(read{shape: statement.shape, handle: statement, size: int32(len(in)), form: formOf(&s.framer, in, false)}):
+		!s.startBatch(read{shape: statement.shape, handle: statement, size: int32(len(in)), form: formOf(&s.framer, in, false)}):
 		return 0, 0
 	}
 	p, ok := s.place(statement, name)

@@ -131,6 +131,12 @@ func (s *session) startRead(r read) bool {
 	return true
 }
 
+// startBatch sends a batch off as a read if it is one, and otherwise gets it a
+// connection. It reports whether the session can go on with its first message.
+func (s *session) startBatch(r read) bool {
+	return !s.startRead(r) && s.enterBatch(r.shape, r.form == mergeable)
+}
+
 func (s *session) usuallyShares() bool {
 	return s.profile.shared && s.read.size <= maxSharedRequest && s.read.shape.credit > 0
 }
