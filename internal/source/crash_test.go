@@ -68,13 +68,23 @@ func schemaChange(random *rand.Rand) string {
 	return "LOCK accounts, tellers, branches, history; " + on(table, fmt.Sprintf(changes[random.IntN(len(changes))]+" -- %[1]d %[2]d\n", random.IntN(3), random.IntN(3)))
 }
 
+var programDir string
+
+func TestMain(m *testing.M) {
+	dir, remove, err := pgtest.TempDir()
+	if err != nil {
+		panic(err)
+	}
+	programDir = dir
+	m.Run()
+	if err := remove(); err != nil {
+		panic(err)
+	}
+}
+
 // buildProgram builds pgshunt with a lease that a test can wait out.
 var buildProgram = sync.OnceValues(func() (string, error) {
-	dir, _, err := pgtest.TempDir()
-	if err != nil {
-		return "", err
-	}
-	program := filepath.Join(dir, "pgshunt")
+	program := filepath.Join(programDir, "pgshunt")
 	out, err := exec.CommandContext(context.Background(), "go", "build", "-o", program,
 		"-ldflags", "-X github.com/pgshunt/pgshunt/internal/source.lease=3s", "../../cmd/pgshunt").CombinedOutput()
 	if err != nil {
