@@ -254,8 +254,8 @@ func (s *session) moveToLoop(client *login.Client, own *serverConn, hello *greet
 // connectPrivate returns the connection that a client in session mode starts with.
 func (p *connPool) connectPrivate(client *login.Client, grant login.Grant) (conn *serverConn, err error) {
 	if grant.Relayed == nil {
-		conn, err = p.connect(client.Params, grant.Credential)
-	} else if err = p.reserve(); err == nil {
+		conn, err = p.connectOwn(client.Params, grant.Credential)
+	} else if err = p.withRoom(p.reserve); err == nil {
 		conn, err = p.takeOver(grant.Relayed, 0)
 	} else {
 		grant.Relayed.Net.Close()

@@ -166,7 +166,7 @@ func (s *session) obtain(n need, to borrower) (*backend, *claim) {
 }
 
 func (s *session) dialPrivate(c *claim, p *connPool) {
-	conn, err := p.connect(s.private.params, s.private.credential)
+	conn, err := p.connectOwn(s.private.params, s.private.credential)
 	posted := s.worker.loop.Post(loop.Func(func() {
 		if err != nil {
 			c.deny(errConnect(p.node.server.name, err))

@@ -97,11 +97,16 @@ func (p *connPool) greet(ctx context.Context, client *login.Client, conn *upstre
 		}
 		asked = clock.Now()
 		var err error
-		if conn, err = p.login(client.Params, *p.credential.Load()); err != nil {
-			// The client can wait for the server in the pool, like those already in.
-			if found != nil && (upstream.Transient(err) || pgerr.Code(err) == pgerr.TooManyConnections) {
-				return found, nil
-			}
+		logIn := func() error {
+			conn, err = p.login(client.Params, *p.credential.Load())
+			return err
+		}
+		if found == nil {
+			err = p.withRoom(logIn)
+		} else if upstream.Transient(logIn()) || pgerr.Code(err) == pgerr.TooManyConnections {
+			return found, nil // the client can wait for the server in the pool, like those already in
+		}
+		if err != nil {
 			return nil, errConnect(p.node.server.name, err)
 		}
 	}

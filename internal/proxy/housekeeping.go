@@ -109,16 +109,6 @@ func (p *Proxy) sweep() (behind bool) {
 	return behind
 }
 
-// makeRoom closes the idle connections of the other pools on the same node, for one
-// that cannot open any more.
-func (p *Proxy) makeRoom(full *connPool) {
-	p.eachPool(full.node.server, func(other *connPool) {
-		if other != full && other.node == full.node {
-			other.reap(forever)
-		}
-	})
-}
-
 // prune keeps what has fallen out of use from holding on to dropped pools and
 // to old catalog snapshots, which are far larger.
 func (w *worker) prune() {

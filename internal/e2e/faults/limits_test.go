@@ -54,6 +54,22 @@ func TestEachLimitNamesItself(t *testing.T) {
 	}
 }
 
+func TestIdleConnectionsGiveWayAtALimit(t *testing.T) {
+	t.Parallel()
+	pg := pgtest.Shared(t)
+	pg.MustExec(t, "", "CREATE USER capped PASSWORD 'pw' CONNECTION LIMIT 1")
+	for _, c := range []struct{ limit, user, password, params string }{
+		{"limits: {server_connections: 1}", pgtest.User, pgtest.Password, "&replication=database"},
+		{"", "capped", "pw", "&work_mem=5MB"}, // the server must judge new settings
+	} {
+		p := proxytest.Start(t, serverConfig(pg.URL(""))+pooled+c.limit)
+		url := p.URLAs(c.user, c.password, "postgres")
+		check(t, run(t, pgtest.Connect(t, url), "SHOW work_mem"))
+		proxytest.Eventually(t, "the connection is idle", func() bool { return p.Snapshot().Pools[0].Idle == 1 })
+		check(t, run(t, pgtest.Connect(t, url+c.params), "SHOW work_mem"))
+	}
+}
+
 func TestLoginTimeout(t *testing.T) {
 	t.Parallel()
 	p := proxytest.Start(t, serverConfig(pgtest.Shared(t).URL(""))+"limits: {login_timeout: 300ms}")
