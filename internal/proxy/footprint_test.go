@@ -47,9 +47,17 @@ func TestFootprintOfAQueryIsNoAllocation(t *testing.T) {
 		dst = codec.AppendDescribe(codec.AppendBind(dst, "", name, nil, nil, nil), codec.KindPortal, "")
 		return codec.AppendSync(codec.AppendExecute(dst, "", 0))
 	}
+	const withPreset = `
+servers: {main: {url: '%[1]s'}, stream: {url: '%[1]s', preset: risingwave}}
+routes: [{databases: [streaming], to: stream}, {to: main}]
+kafka: {brokers: ['127.0.0.1:1'], schema_registry: 'http://127.0.0.1:1'}
+pool: {%[2]s}`
 	rules := "\nrewrites:" + strings.Repeat("\n  - {commands: [CREATE TABLE], steps: [{sql: '{{.Statement}}'}]}", 100)
 	for _, pool := range []string{"mode: session", "mode: transaction, size: 8", "mode: transaction, size: 2, share_reads: false"} {
-		r := newRig(t, "pool: {"+pool+"}"+rules, "CREATE TABLE t AS SELECT 1 AS n")
+		r := newRig(t, "", "CREATE TABLE t AS SELECT 1 AS n")
+		if err := r.Reload(r.Config(fmt.Sprintf(withPreset, r.server.URL(""), pool) + rules)); err != nil {
+			t.Fatal(err)
+		}
 		sockets, buffer := make([]net.Conn, 8), make([]byte, 4096)
 		for i := range sockets {
 			sockets[i] = r.connect().Conn()
@@ -58,6 +66,7 @@ func TestFootprintOfAQueryIsNoAllocation(t *testing.T) {
 		for name, request := range map[string][]byte{
 			"simple": codec.AppendQuery(nil, read), "extended": run(codec.AppendParse(nil, "", read, nil), ""),
 			"prepared": run(nil, "s"), "write": codec.AppendQuery(nil, write),
+			"extended write": run(codec.AppendParse(nil, "", write, nil), ""),
 		} {
 			// Timers, health checks and new connections allocate now and then, but not in every round.
 			const exchanges = 50
@@ -69,7 +78,7 @@ func TestFootprintOfAQueryIsNoAllocation(t *testing.T) {
 					exchange(t, sockets, request, buffer)
 				}
 				runtime.ReadMemStats(&after)
-				if shared := r.count(stats.SharedReads) > 0; shared || !strings.HasSuffix(pool, "8") || name == "write" {
+				if shared := r.count(stats.SharedReads) > 0; shared || !strings.HasSuffix(pool, "8") || strings.HasSuffix(name, "write") {
 					least = min(least, after.Mallocs-before.Mallocs)
 				}
 			}
