@@ -234,6 +234,9 @@ func (s *session) catchUp(ctx context.Context, main *follower, conn *pgx.Conn, j
 				t := side.record(c.Upstream.OID, c.ID)
 				j.records[i].Upstream, j.records[i].Shape, c.Shape = t.Upstream, t.Shape, *t.Shape
 			}
+			if err := main.applier.Commit(ctx); err != nil { // so that it holds no locks
+				return err
+			}
 			return main.admit(ctx, j)
 		})
 		if handed || err != nil {

@@ -11,6 +11,7 @@ import (
 	"github.com/pgshunt/pgshunt/internal/source/apply"
 	"github.com/pgshunt/pgshunt/internal/source/snapshot"
 	"github.com/pgshunt/pgshunt/internal/source/store"
+	"github.com/pgshunt/pgshunt/internal/source/table"
 	"github.com/pgshunt/pgshunt/replication"
 )
 
@@ -180,15 +181,30 @@ func (f *follower) change(ctx context.Context, c *replication.Change) (err error
 
 func (f *follower) Truncate(ctx context.Context, truncate *replication.Truncate) error {
 	var targets []*apply.Table
+	var names []table.Name
 	for _, relation := range truncate.Tables {
 		for _, t := range f.tables[relation.OID] {
-			targets = append(targets, t.target)
+			targets, names = append(targets, t.target), append(names, t.record.Name)
 		}
 	}
 	if len(targets) == 0 {
 		return nil
 	}
+	if err := f.lockAhead(ctx, names...); err != nil {
+		return err
+	}
 	return f.applier.Truncate(ctx, targets)
+}
+
+// lockAhead precedes a statement that locks readers out of tables. Copies may join in
+// the same transaction, so it takes their locks together with those, while it can
+// still give way to a reader that wants both.
+func (f *follower) lockAhead(ctx context.Context, names ...table.Name) error {
+	j := f.joining
+	if j == nil {
+		return nil
+	}
+	return f.applier.Do(ctx, func(conn *pgx.Conn) error { return snapshot.Lock(ctx, conn, j.copies, names...) })
 }
 
 // cannotTake has the table copied again, but not for a change that may never commit.

@@ -29,6 +29,9 @@ func (f *follower) SchemaChange(ctx context.Context, change *replication.SchemaC
 		if err != nil {
 			return amendments{t.record.ID: recopy("its key changed")}
 		}
+		if err := f.lockAhead(ctx, t.record.Name); err != nil {
+			return err
+		}
 		err = f.applier.Do(ctx, func(conn *pgx.Conn) error {
 			return table.Blame(t.record.ID, f.reshape(ctx, conn, t, now, table.Alteration{Name: t.record.Name, From: *t.record.Shape, To: shape, Fill: fill}))
 		})

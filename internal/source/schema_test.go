@@ -1,6 +1,7 @@
 package source_test
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 )
@@ -165,6 +166,28 @@ func TestDroppedAndUnpublishedTables(t *testing.T) {
 	r.target.await("SELECT count(*) FROM t", "0")
 	if show := r.client.run("SHOW SUBSOURCES ON s"); !strings.Contains(show, "|live|") {
 		t.Fatal(show)
+	}
+	r.drop()
+}
+
+// A migration has table a copied again and b altered, in one transaction on the
+// target. A reader that has a, and will want b, must neither fail nor cost the copy.
+func TestReaderAcrossACopyAndAnAlteration(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, options{})
+	r.installCapture()
+	r.follow("CREATE TABLE a (id int PRIMARY KEY); CREATE TABLE b (id int PRIMARY KEY); INSERT INTO a VALUES (1); INSERT INTO b VALUES (1)", "")
+	reader := r.target.another()
+	for i, change := range []string{"ALTER TABLE b ADD n int", "TRUNCATE b"} {
+		reader.run("BEGIN; SELECT FROM a")
+		r.up.run(fmt.Sprintf("ALTER TABLE a ADD n%d float8 DEFAULT random(); %s", i, change))
+		r.target.await("SELECT count(*) FROM pg_locks WHERE relation = 'a'::regclass AND NOT granted", "1")
+		reader.expect("SELECT id FROM b", "1")
+		reader.run("COMMIT")
+		r.converge("a", "b")
+	}
+	if strings.Contains(r.proxy.Log(), "source interrupted") {
+		t.Error("the copy was lost")
 	}
 	r.drop()
 }

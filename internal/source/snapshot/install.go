@@ -18,7 +18,7 @@ import (
 // A staging table takes the place of a table that nobody has yet touched.
 // Otherwise its rows are moved, so that indexes, views and grants stay.
 func Install(ctx context.Context, target *pgx.Conn, copies []*Copy) error {
-	if err := lock(ctx, target, copies); err != nil {
+	if err := Lock(ctx, target, copies); err != nil {
 		return err
 	}
 	for _, c := range copies {
@@ -29,27 +29,40 @@ func Install(ctx context.Context, target *pgx.Conn, copies []*Copy) error {
 	return nil
 }
 
-// lock takes all the exclusive locks that Install needs, or lets go and starts
-// again. It gives way well within deadlock_timeout's default, so that neither a
-// reader nor hours of copying are lost to a deadlock.
-func lock(ctx context.Context, target *pgx.Conn, copies []*Copy) error {
+// Lock takes all the exclusive locks that Install needs, and those of other tables,
+// or lets go and starts again. It gives way well within deadlock_timeout's default,
+// so that neither a reader nor hours of copying are lost to a deadlock.
+//
+// It cannot let go of locks that the transaction had before. If a session is waiting
+// for one of those, giving way would only hide a deadlock from the server.
+func Lock(ctx context.Context, target *pgx.Conn, copies []*Copy, others ...table.Name) error {
 	var names []string
 	for _, c := range copies {
 		if c.Old != nil && (c.swappable || !slices.Equal(c.Old.Columns, c.Shape.Columns) || c.rekeyed()) {
 			names = append(names, c.Name.String())
 		}
 	}
-	for len(names) > 0 {
-		err := table.Exec(ctx, target, "SAVEPOINT locking", "SET LOCAL lock_timeout = '300ms'",
-			"LOCK TABLE "+strings.Join(names, ", "), "SET LOCAL lock_timeout = 0", "RELEASE locking")
+	for _, name := range others {
+		names = append(names, name.String())
+	}
+	if len(names) == 0 {
+		return nil
+	}
+	lock := "LOCK TABLE " + strings.Join(names, ", ")
+	for blocking := false; !blocking; {
+		err := table.Exec(ctx, target, "SAVEPOINT locking", "SET LOCAL lock_timeout = '300ms'", lock, "SET LOCAL lock_timeout = 0", "RELEASE locking")
 		if pgerr.Code(err) != pgerr.LockNotAvailable {
 			return err
 		}
 		if err := table.Exec(ctx, target, "ROLLBACK TO locking", "RELEASE locking", "SELECT pg_sleep(0.1)"); err != nil {
 			return err
 		}
+		err = target.QueryRow(ctx, "SELECT EXISTS (SELECT FROM pg_locks WHERE NOT granted AND pg_backend_pid() = ANY (pg_blocking_pids(pid)))").Scan(&blocking)
+		if err != nil {
+			return err
+		}
 	}
-	return nil
+	return table.Exec(ctx, target, lock)
 }
 
 func (c *Copy) rekeyed() bool { return !slices.Equal(c.Old.Key, c.Shape.Key) }
