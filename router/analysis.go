@@ -61,7 +61,7 @@ type Name struct {
 }
 
 // Effects is a set of things a statement may do besides reading.
-type Effects uint16
+type Effects uint32
 
 const (
 	// Writes marks everything but a query that only reads, SHOW, and the
@@ -103,11 +103,14 @@ const (
 	// SetsPassword marks the form of ALTER ROLE that gives a password, which
 	// cannot also change the role's default settings.
 	SetsPassword
+	// MakesTable marks what may make a table without being DDL: SELECT INTO, and
+	// EXPLAIN of a CREATE.
+	MakesTable
 )
 
 var effectNames = strings.Fields(`Writes ChangesSettings Listens CreatesTemp
 	TakesAdvisoryLock HoldsCursor Prepares Releases Taints ReadsSequence
-	ListsPrepared SeesSession PlainBegin ReadOnlyBegin CopiesIn SetsPassword`)
+	ListsPrepared SeesSession PlainBegin ReadOnlyBegin CopiesIn SetsPassword MakesTable`)
 
 // String returns the effects' names joined by "|", or "none".
 func (e Effects) String() string {

@@ -192,6 +192,9 @@ func (s *statementState) keyword(key string) {
 		s.dataChange(key)
 	case "into":
 		s.Effects |= Writes
+		s.mark(MakesTable, !s.Command.IsDDL() && !s.prev.is("insert", "merge"))
+	case "create":
+		s.mark(MakesTable, s.Command == Explain)
 	case "share", "key", "no":
 		s.mark(Writes, s.prev.key == "for")
 	case "order", "limit", "offset", "fetch":

@@ -1,6 +1,7 @@
 package router
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 )
@@ -97,5 +98,8 @@ func foldSetting(name string) string {
 	for i, c := range folded {
 		folded[i] = lower(c)
 	}
-	return string(folded)
+	return cmp.Or(renamedSettings[string(folded)], string(folded))
 }
+
+// renamedSettings is the old names that a server still takes.
+var renamedSettings = map[string]string{"sort_mem": "work_mem", "vacuum_mem": "maintenance_work_mem"}

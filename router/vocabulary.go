@@ -69,7 +69,8 @@ func buildVocabulary() map[string]*term {
 	calls(TakesAdvisoryLock, `pg_advisory_lock pg_advisory_lock_shared
 		pg_try_advisory_lock pg_try_advisory_lock_shared`)
 	calls(Releases, "pg_advisory_unlock pg_advisory_unlock_shared pg_advisory_unlock_all")
-	calls(Taints, "setseed dblink_connect dblink_connect_u")
+	calls(Taints, `setseed dblink_connect dblink_connect_u set_limit pg_backup_start
+		pg_replication_origin_session_setup`)
 	calls(ReadsSequence, "currval lastval")
 	calls(ListsPrepared, "pg_prepared_statement")
 	names(ListsPrepared, "pg_prepared_statements")
