@@ -95,3 +95,19 @@ routes: [{commands: [SHOW], to: second}, {to: main}]`, server(t).URL("")))
 	w.want(c.await(), "D 4MB")
 	w.want(w.admin.value(`SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()`), "2")
 }
+
+func TestACancelWhileWaitingForASnapshotLeavesTheClientConnected(t *testing.T) {
+	sameAsDirect(t, func(w *world) {
+		w.admin.exec("CREATE TABLE t (n int)")
+		a, b := w.dial(), w.dial()
+		b.exec("INSERT INTO t VALUES (1)")
+		writer := dial(t, server(t).URL(w.admin.value("SELECT current_database()")))
+		writer.exec("BEGIN ISOLATION LEVEL SERIALIZABLE", "INSERT INTO t VALUES (2)")
+		a.exec("BEGIN ISOLATION LEVEL SERIALIZABLE READ ONLY DEFERRABLE")
+		a.send(query("TABLE t"))
+		w.until("EXISTS (SELECT FROM pg_stat_activity WHERE wait_event = 'SafeSnapshot')")
+		a.cancel()
+		w.want(a.await(), "E 57014", "Z E")
+		writer.exec("ROLLBACK")
+	})
+}

@@ -102,3 +102,45 @@ func TestLargeObjectsDoNotPin(t *testing.T) {
 	w.want(w.dial().do(functionCall(loCreate, "4242")), "V ", "4242; Z I")
 	w.dial().exec("LISTEN c")
 }
+
+func TestATableThatTheSearchPathMakesTemporaryPins(t *testing.T) {
+	sameAsDirect(t, func(w *world) {
+		for _, create := range []string{"CREATE TABLE x AS SELECT 7", "SELECT 7 INTO x", "EXPLAIN (ANALYZE, SUMMARY off, TIMING off, BUFFERS off) CREATE TABLE x AS SELECT 7"} {
+			atStartup, locally := w.dial("options", "-c search_path=pg_temp,public"), w.dial()
+			atStartup.exec(create)
+			w.want(w.dial().do(query("TABLE x")), "E 42P01")
+			locally.exec("BEGIN", "SET LOCAL search_path TO 'pg_temp'", create, "COMMIT")
+			w.want(w.dial().do(query("TABLE x")), "E 42P01")
+			w.want(atStartup.value("TABLE x")+locally.value("TABLE x"), "77")
+		}
+	})
+}
+
+func TestAReplicationOriginStaysWithItsClient(t *testing.T) {
+	sameAsDirect(t, func(w *world) {
+		w.admin.exec("SELECT pg_replication_origin_create(current_database())")
+		w.dial().exec("SELECT pg_replication_origin_session_setup(current_database())")
+		w.want(w.dial().value("SELECT pg_replication_origin_session_is_setup()"), "f")
+	})
+}
+
+func TestClosingAHeldCursorByMessageEndsItsPin(t *testing.T) {
+	w := proxied(t, "pool: {mode: transaction, size: 1, pinned: 1}")
+	c := w.dial()
+	c.exec("DECLARE k CURSOR WITH HOLD FOR SELECT 1")
+	c.do(closePortal("k"), syncMessage)
+	c.exec("SELECT 1") // which waits for the probe
+	w.dial().exec("LISTEN c")
+}
+
+func TestAConnectionLostInAProbeTakesNoPinsPlace(t *testing.T) {
+	w := proxied(t, "pool: {mode: transaction, size: 1, pinned: 1}")
+	c, locker := w.dial(), dial(t, server(t).URL(w.admin.value("SELECT current_database()")))
+	locker.exec("BEGIN", "LOCK pg_settings")
+	c.exec("SELECT set_config('work_mem', '5MB', false)")
+	w.untilRunning("VALUES")
+	w.admin.exec("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'")
+	c.rest()
+	locker.exec("ROLLBACK")
+	w.dial().exec("LISTEN c")
+}

@@ -134,3 +134,19 @@ func TestADescribedUnnamedStatementKeepsItsResultType(t *testing.T) {
 		w.want(b.value("SELECT count(*) FROM t"), "1")
 	})
 }
+
+func TestAStatementKeepsItsParameterTypes(t *testing.T) {
+	sameAsDirect(t, func(w *world) {
+		const insert = "INSERT INTO t VALUES ($1)"
+		w.admin.exec("CREATE TABLE t (id int)")
+		a, b := w.dial(), w.dial()
+		a.do(parse("s", insert), parse("", insert), describeStatement(""), syncMessage)
+		w.admin.exec("ALTER TABLE t ALTER id TYPE bigint")
+		b.do(parse("s", insert), parse("", insert), syncMessage)
+		for _, name := range []string{"", "s"} {
+			w.want(a.do(run(name, "1"), syncMessage), "C INSERT")
+			w.want(a.do(run(name, "3000000000"), syncMessage), "E 22003")
+			w.want(b.do(run(name, "3000000000"), syncMessage), "C INSERT")
+		}
+	})
+}

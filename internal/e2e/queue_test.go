@@ -3,6 +3,7 @@ package e2e
 import (
 	"fmt"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/pgshunt/pgshunt/internal/pgerr"
@@ -74,4 +75,21 @@ func TestPooledConnectionsDoNotKeepADatabaseAlive(t *testing.T) {
 	c.send(terminate)
 	c.rest()
 	dial(t, p.URL("postgres")).exec("CREATE DATABASE copy_of_"+db+" TEMPLATE "+db, "ALTER DATABASE "+db+" RENAME TO old_"+db)
+}
+
+func TestALargeQueryKeepsItsTurn(t *testing.T) {
+	p := startProxy(t, poolOfOne+"\nloops: 1")
+	w := newWorld(t, p.URL)
+	w.admin.exec("CREATE TABLE t (n serial, who text)")
+	first, large, last := w.dial(), w.dial("application_name", "loader"), w.dial()
+	first.exec("BEGIN", "INSERT INTO t (who) VALUES ('first')")
+	var sending sync.WaitGroup
+	sending.Go(func() { large.send(query("INSERT INTO t (who) VALUES ('large') --" + strings.Repeat("x", 3<<20))) })
+	eventually(t, "one waiting", func() bool { return p.Snapshot().Pools[0].Waiting == 1 })
+	last.send(query("INSERT INTO t (who) VALUES ('last')"))
+	eventually(t, "two waiting", func() bool { return p.Snapshot().Pools[0].Waiting == 2 })
+	first.exec("COMMIT")
+	sending.Wait()
+	w.want(large.await()+last.await(), "C INSERT", "C INSERT")
+	w.want(first.value("SELECT string_agg(who, ' ' ORDER BY n) FROM t"), "first large last")
 }

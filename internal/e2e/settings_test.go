@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/pgshunt/pgshunt/internal/pgerr"
+	"github.com/pgshunt/pgshunt/internal/pgtest"
 )
 
 func TestASettingStaysWithItsClient(t *testing.T) {
@@ -102,7 +103,7 @@ func TestNothingRunsWithoutItsSettings(t *testing.T) {
 	a.exec("SET ROLE " + role)
 	b.exec("SELECT 1")
 	w.admin.exec("DROP ROLE " + role)
-	w.want(a.do(query("INSERT INTO t VALUES (1)")), "E 22023 cannot apply this session's settings", role, "Z I")
+	w.want(a.do(query("INSERT INTO t VALUES (1)")), "E FATAL 22023 cannot apply this session's settings", role, hungUp)
 	w.want(b.value("SELECT count(*), current_user FROM t"), "0 postgres")
 }
 
@@ -153,5 +154,53 @@ func TestOnlyASetThatHasRunIsTakenAtItsWord(t *testing.T) {
 		a.exec("RESET ALL")
 		b.exec("DO $$BEGIN END$$") // which keeps the connection that knows app.x
 		w.want(a.value("SELECT current_setting('work_mem'), current_setting('app.x') = ''"), "4MB t")
+	})
+}
+
+func TestAResetLeavesAnExtensionsSettingAtItsDefault(t *testing.T) {
+	sameAsDirect(t, func(w *world) {
+		w.admin.exec("CREATE FUNCTION f() RETURNS int LANGUAGE plpgsql AS 'BEGIN RETURN 1; END'")
+		const set = "SET plpgsql.check_asserts = off"
+		var clients []*client
+		for _, undone := range [][]string{
+			{set, "RESET plpgsql.check_asserts"}, {set, "DISCARD ALL"}, {set, "SELECT 1; RESET ALL"}, {"BEGIN", set, "ROLLBACK"},
+		} {
+			clients = append(clients, w.dial())
+			clients[len(clients)-1].exec(undone...) // before the library is loaded
+		}
+		for _, c := range clients {
+			w.dial().exec("SELECT f()")
+			w.want(c.do(query("SELECT f(), current_setting('plpgsql.check_asserts')")), "D 1 on")
+		}
+	})
+}
+
+func TestAnEmptyCustomSettingIsNotItsDefault(t *testing.T) {
+	sameAsDirect(t, func(w *world) {
+		w.admin.exec("ALTER DATABASE " + w.admin.value("SELECT current_database()") + " SET app.tenant = 'everyone'")
+		a, b := w.dial(), w.dial()
+		a.exec("SELECT set_config('app.tenant', '', false)")
+		w.want(b.value("SHOW app.tenant"), "everyone")
+		w.want(a.value("SELECT current_setting('app.tenant') = ''"), "t")
+	})
+}
+
+func TestASettingIsFollowedUnderItsOldName(t *testing.T) {
+	sameAsDirect(t, func(w *world) {
+		a, b := w.dial(), w.dial()
+		a.exec("SET sort_mem = '9MB'", "RESET work_mem")
+		b.exec("SET lock_timeout = 1000")
+		w.want(a.value("SHOW work_mem"), "4MB")
+	})
+}
+
+func TestASettingThatNeededAnotherRoleLasts(t *testing.T) {
+	server(t).MustExec(t, "", "CREATE ROLE boss SUPERUSER", "CREATE USER migrator PASSWORD 'pw' IN ROLE boss")
+	sameAsDirect(t, func(w *world) {
+		w.url = strings.Replace(w.url, pgtest.User+":"+pgtest.Password, "migrator:pw", 1)
+		a, b := w.dial(), w.dial()
+		a.exec("SET ROLE boss", "SET session_replication_role = replica", "RESET ROLE")
+		w.want(b.value("SHOW session_replication_role"), "origin")
+		w.want(a.value("SHOW session_replication_role"), "replica")
 	})
 }

@@ -15,6 +15,7 @@ import (
 
 	"github.com/pgshunt/pgshunt/internal/kafka/kafkatest"
 	"github.com/pgshunt/pgshunt/internal/pgerr"
+	"github.com/pgshunt/pgshunt/internal/pgtest"
 	"github.com/pgshunt/pgshunt/internal/proxytest"
 	"github.com/pgshunt/pgshunt/internal/standin"
 )
@@ -376,5 +377,24 @@ func TestRisingWaveIsGivenSecretsByName(t *testing.T) {
 	s.run("CREATE SECRET registry WITH (backend = 'meta') AS 'set by an administrator'", createMoves)
 	if sent := strings.Join(s.standIn.Received(), "\n"); strings.Contains(sent, "pa55w0rd") {
 		t.Errorf("the password was sent:\n%s", sent)
+	}
+}
+
+func TestSettingsReachRisingWaveInItsOwnGrammar(t *testing.T) {
+	for _, pool := range []string{"session", "transaction"} {
+		engine, err := standin.Start(standin.Options{})
+		if err != nil {
+			t.Fatal(err)
+		}
+		t.Cleanup(engine.Close)
+		proxy := proxytest.Start(t, fmt.Sprintf(`pool: {mode: %s, size: 1}
+servers: {main: {url: %q}, stream: {url: %q, preset: risingwave}}
+routes: [{databases: [dev], to: stream}, {commands: [CREATE TABLE], to: stream}, {to: main}]`,
+			pool, pgtest.Shared(t).URL(""), engine.URL()))
+		a, b := connect(t, proxy.URL("postgres")+"&application_name=it's", false), connect(t, proxy.URL("postgres"), false)
+		a.run("SET work_mem = '9MB'", "SET search_path = north", "CREATE TABLE a (n int)")
+		b.run("CREATE TABLE b (n int)")
+		atHome := connect(t, proxy.URL("dev")+"&application_name=psql", false)
+		atHome.run("DESCRIBE north.a", "DESCRIBE public.b", "SET search_path TO north", "DESCRIBE a")
 	}
 }

@@ -17,7 +17,6 @@ import (
 
 	"github.com/pgshunt/pgshunt/codec"
 	"github.com/pgshunt/pgshunt/internal/clock"
-	"github.com/pgshunt/pgshunt/internal/config"
 	"github.com/pgshunt/pgshunt/internal/login"
 	"github.com/pgshunt/pgshunt/internal/loop"
 	"github.com/pgshunt/pgshunt/internal/pgerr"
@@ -155,7 +154,7 @@ func (p *Proxy) admit(ctx context.Context, v *visitor, client *login.Client) (er
 		key := profileKey{
 			generation:  g,
 			identity:    identity{client.User, client.Database, state.NewSettings(client.Fixed).Key()},
-			pooled:      g.config.Pool.Mode == config.Transaction && !client.Replication,
+			pooled:      g.pools(client),
 			replication: client.Replication,
 		}
 		servers, tracked, err := key.plan()
@@ -280,7 +279,7 @@ func (s *session) start(own *serverConn, hello *greeting, longKey bool) {
 		if s.profile.tracked {
 			s.putAway(b)
 		} else {
-			s.activate(b)
+			s.activate(b, false)
 			s.private = nil
 		}
 	}

@@ -111,15 +111,18 @@ func (s *session) enterBatch(sh *shape, whole bool) bool {
 	if sh.Effects&router.ReadsSequence != 0 {
 		n.prefer = s.lastWriter
 	}
-	// A prefix fixes the snapshot, so the text must be about to do that too. And
-	// outside a block no Query may follow one: see backend.expect.
-	s.read.pool, s.takesPrefix = n.pool, sh.takesSnapshot() && (s.begin != nil || whole)
+	// A prefix fixes the snapshot, so the text must be about to do that too, and
+	// without a wait. Outside a block no Query may follow one: see backend.expect.
+	if s.begin != nil {
+		whole = !s.begin.deferrable
+	}
+	s.read.pool, s.takesPrefix = n.pool, whole && sh.takesSnapshot()
 	b, c := s.obtain(n, s)
 	if b == nil {
 		s.claim, s.phase = c, acquiring
 		return false
 	}
-	s.activate(b)
+	s.activate(b, s.takesPrefix)
 	return true
 }
 
@@ -143,6 +146,9 @@ func (s *session) readPool(t *target, now time.Duration) *connPool {
 // obtain returns a connection with the client's settings, or else a claim on
 // one: the one that it holds, a new private one, or one from the pool.
 func (s *session) obtain(n need, to borrower) (*backend, *claim) {
+	if !n.pool.node.server.isPostgres() {
+		n.settings = n.settings.Portable()
+	}
 	i := slices.IndexFunc(s.held, func(b *backend) bool { return b.pool == n.pool })
 	if i < 0 && s.profile.pooled {
 		return s.worker.acquire(n, to)
@@ -188,7 +194,7 @@ func (s *session) granted(b *backend) {
 		s.flyAlone(b)
 		return
 	}
-	s.activate(b)
+	s.activate(b, s.takesPrefix)
 	s.resume()
 }
 
@@ -201,7 +207,8 @@ func (s *session) denied(err *pgconn.PgError) {
 		return
 	}
 	s.endRead()
-	if err.Code == pgerr.InvalidPassword { // only a new login can mend that
+	// Only a new login can mend these. Even RESET would need the settings first.
+	if err.Code == pgerr.InvalidPassword || (s.read.pool == s.profile.home.primary && refusesSettings(err.Code)) {
 		s.fatal(err)
 		return
 	}
@@ -209,12 +216,12 @@ func (s *session) denied(err *pgconn.PgError) {
 	s.resume()
 }
 
-// activate sends the client's messages to b from here on.
-func (s *session) activate(b *backend) {
+// activate sends the client's messages to b from here on. prefix is beginLease's.
+func (s *session) activate(b *backend, prefix bool) {
 	s.active, s.read.fallback = b, anywhere
 	b.pool.node.addLoad(1)
-	s.beginLease(b, s.begin, s.takesPrefix)
-	s.begin, s.takesPrefix = nil, false
+	s.beginLease(b, s.begin, prefix)
+	s.begin = nil
 }
 
 // putAway keeps a connection that has the client's state, and releases any other.

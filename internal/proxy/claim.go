@@ -93,6 +93,8 @@ func (c *claim) adapt(b *backend) bool {
 	switch guarded := c.waiter.Fit.Guarded; {
 	case b.guarded == guarded && b.settings.Equal(c.settings):
 		return true
+	case !b.pool.node.server.isPostgres():
+		return false
 	case b.settings.Planning().Equal(c.settings.Planning()):
 		sql = c.settings.RelabelSQL(guarded)
 	case guarded:
@@ -182,9 +184,14 @@ func (c *claim) arrive(b *backend) {
 // since a statement must not run if it fails.
 func (c *claim) restore(b *backend) {
 	c.restores++
-	sql := c.settings.RestoreSQL(false)
-	if c.holder != nil {
+	var sql string
+	switch {
+	case !b.pool.node.server.isPostgres():
+		sql = c.settings.PortableSQL(b.settings)
+	case c.holder != nil:
 		sql = c.settings.ChangeSQL(b.settings)
+	default:
+		sql = c.settings.RestoreSQL(false)
 	}
 	b.query(sql, func(result *capture) {
 		if result.err == nil {

@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
@@ -104,6 +105,12 @@ func errServerLost(server string, cause error) *pgconn.PgError {
 func errRestore(server string, cause *pgconn.PgError) *pgconn.PgError {
 	return pgerr.New(cause.Code,
 		fmt.Sprintf("cannot apply this session's settings on server %q: %s", server, cause.Message), cause.Hint)
+}
+
+// refusesSettings reports whether the cause of an errRestore will last: a value,
+// a name or a privilege, and not a timeout or a lost connection.
+func refusesSettings(sqlstate string) bool {
+	return strings.HasPrefix(sqlstate, "22") || strings.HasPrefix(sqlstate, "42")
 }
 
 func errIdleInTransaction(limit time.Duration) *pgconn.PgError {

@@ -77,6 +77,16 @@ func (g *generation) close() {
 	}
 }
 
+// pools reports whether a client shares its server connections. Only PostgreSQL
+// can be asked for a session's state, so the client's home server must be that.
+func (g *generation) pools(client *login.Client) bool {
+	if g.config.Pool.Mode != config.Transaction || client.Replication {
+		return false
+	}
+	home := g.servers[g.table.For(client.User, client.Database).Home()]
+	return home != nil && home.isPostgres()
+}
+
 // wants reports whether a handler may claim the text.
 func (g *generation) wants(sh *shape) bool {
 	if len(sh.Statements) <= 1 {

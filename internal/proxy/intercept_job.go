@@ -142,7 +142,7 @@ func (c *jobConn) granted(b *backend) {
 	if b.pool.node.server != c.job.target.server {
 		s.beginLease(b, nil, false)
 	} else if s.active == nil {
-		s.activate(b)
+		s.activate(b, false)
 	}
 	c.outcome <- nil
 }

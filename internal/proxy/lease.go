@@ -2,7 +2,6 @@ package proxy
 
 import (
 	"slices"
-	"strings"
 
 	"github.com/pgshunt/pgshunt/codec"
 	"github.com/pgshunt/pgshunt/internal/clock"
@@ -29,7 +28,8 @@ type lease struct {
 
 	// strayed says that the settings may differ from the client's tracked ones.
 	strayed bool
-	wrote   bool
+	// created says that an object may have been made.
+	wrote, created bool
 	// changedCatalog and changedDefaults last until the change is committed.
 	changedCatalog, changedDefaults bool
 }
@@ -97,6 +97,7 @@ func (s *session) note(b *backend, sh *shape) bool {
 	}
 	for i := range sh.Statements {
 		st := &sh.Statements[i]
+		b.lease.created = b.lease.created || st.Command.IsDDL() || st.Effects&router.MakesTable != 0
 		if st.Command.IsDDL() {
 			s.noteDDL(b, st)
 		}
@@ -219,6 +220,11 @@ func (s *session) probe(b *backend) bool {
 		}
 		b.lease.reported = b.reported
 	}
+	if b.lease.created && b.pool.node.server.isPostgres() {
+		// The search path may have put it in the temporary schema.
+		b.lease.probe.Suspect(state.TempObjects &^ b.pins)
+		b.lease.created = false
+	}
 	if !b.lease.probe.Due() {
 		return false
 	}
@@ -227,25 +233,26 @@ func (s *session) probe(b *backend) bool {
 	if b.lease.statements == 1 && b.lease.set && !b.lease.doubtful {
 		probe.Confirm()
 	}
-	sql := probe.SQL(s.startup, s.settings)
+	inquiry := probe.Inquire(state.Session{User: s.profile.user, Startup: s.startup, Current: s.settings, Pins: b.pins})
+	sql := inquiry.SQL()
 	if sql == "" {
-		s.learn(b, &probe, &capture{})
+		s.learn(b, inquiry, &capture{})
 		return false
 	}
-	b.query(sql, func(result *capture) { s.learn(b, &probe, result) })
+	b.query(sql, func(result *capture) { s.learn(b, inquiry, result) })
 	return true
 }
 
 // learn takes in the answer to a probe.
-func (s *session) learn(b *backend, probe *state.Probe, result *capture) {
-	found, err := probe.Read(result.Rows, s.profile.user, s.startup, s.settings, b.pins)
-	// A search path that begins with the temporary schema creates objects there.
-	if result.err != nil || err != nil || strings.HasPrefix(found.Actual.SearchPath(), "pg_temp") {
-		b.countPin()
+func (s *session) learn(b *backend, inquiry *state.Inquiry, result *capture) {
+	if found, err := inquiry.Read(result.Rows); err == nil && result.err == nil {
+		b.settings, s.settings, b.pins = s.worker.intern(found.Actual), s.worker.intern(found.Wanted), found.Pins
+	} else {
 		b.pins |= state.Untracked
-		return
 	}
-	b.settings, s.settings, b.pins = s.worker.intern(found.Actual), s.worker.intern(found.Wanted), found.Pins
+	if b.pins != 0 && !b.closed {
+		b.countPin() // past the limit too it must be kept
+	}
 }
 
 // noteCompletion is for a CommandComplete that the client is shown.

@@ -86,7 +86,7 @@ func (s *session) wholeParse(in []byte, size int) bool {
 	// Even if the connection has the statement, a Parse must see today's schema.
 	h := s.newNamed(m.Name, body, sh)
 	if h != nil {
-		b.prepare(h, request{handle: h})
+		b.prepare(h, shown)
 		b.batch.unsettled = true
 	}
 	return h != nil

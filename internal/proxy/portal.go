@@ -188,7 +188,9 @@ func (s *session) toPortal(m codec.Message, r request) bool {
 	if !s.enter(&bareShapes[router.Fetch]) {
 		return false
 	}
-	r.kind = m.Type()
+	if r.kind = m.Type(); r.kind == codec.TypeClose {
+		s.active.lease.probe.Suspect(s.active.pins & (state.HeldCursors | state.SQLPrepared))
+	}
 	s.active.conn.Forward(m)
 	s.active.expect(r)
 	return true

@@ -164,7 +164,8 @@ func (s *session) streamable(command router.Command) bool {
 }
 
 func (s *session) beginLarge(h codec.Header, in []byte, command router.Command) int {
-	if !s.drained() || !s.enter(&bareShapes[command]) {
+	// Waiting for a lease's own first requests would end it unused.
+	if (s.active != nil && !s.active.onlyBeginning() && !s.drained()) || !s.enter(&bareShapes[command]) {
 		return 0
 	}
 	s.replaceUnnamed(nil)

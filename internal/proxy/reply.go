@@ -104,7 +104,7 @@ func (b *backend) stream(in []byte) int {
 func (b *backend) message(r *request, m codec.Message, visible bool) {
 	s := b.client
 	// An acknowledgement answers a message that a relayed capture's client never sent.
-	acknowledge := visible && r.audience == shown
+	acknowledge := visible && r.audience == shown && !r.joined
 
 	switch m.Type() {
 	case codec.TypeReadyForQuery:
@@ -135,6 +135,10 @@ func (b *backend) message(r *request, m codec.Message, visible bool) {
 		}
 		if r.kind != codec.TypeDescribe || m.Type() == codec.TypeParameterDescription {
 			return
+		}
+		if r.joined {
+			out := s.conn.Out()
+			out.B = codec.AppendParseComplete(out.B)
 		}
 	case codec.TypeCommandComplete, codec.TypeEmptyQueryResponse, codec.TypePortalSuspended:
 		if visible && m.Type() == codec.TypeCommandComplete {

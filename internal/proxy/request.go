@@ -39,6 +39,8 @@ type request struct {
 
 	// unnamed marks a message that replaces the client's unnamed statement.
 	unnamed bool
+	// joined marks a client's Parse, and the Describe whose answer it waits for.
+	joined bool
 	// handle and prepared are what a Parse makes, a Describe describes, a Bind
 	// uses or a Close ends.
 	handle   *handle
@@ -101,6 +103,11 @@ func (b *backend) expect(r request) {
 // atRest reports whether the server is waiting for a new transaction.
 func (b *backend) atRest() bool {
 	return b.requests.empty() && !b.batch.open && b.mode == serving && b.status == codec.TxIdle
+}
+
+// onlyBeginning reports whether all that is awaited is what a lease begins with.
+func (b *backend) onlyBeginning() bool {
+	return !slices.ContainsFunc(b.requests.all(), func(r request) bool { return r.audience != vital && r.audience != captured })
 }
 
 func (b *backend) sendQuery(sql string, r request) {
@@ -239,6 +246,10 @@ func (b *backend) undo(r *request, attempted bool) {
 			b.statements.remove(r.prepared)
 		}
 		if r.handle != nil {
+			delete(b.client.handles, r.handle.name)
+		}
+	case codec.TypeDescribe:
+		if r.joined {
 			delete(b.client.handles, r.handle.name)
 		}
 	case codec.TypeClose:

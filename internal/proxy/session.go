@@ -289,7 +289,8 @@ func (s *session) sync() {
 }
 
 // drained reports whether the server has answered everything, so that a reply
-// of the proxy's own would be in order. If not, the session waits for that.
+// of the proxy's own would be in order. If not, the session waits for that, and
+// may have let the connection go by the time that the message is handled again.
 func (s *session) drained() bool {
 	b := s.active
 	if b == nil || b.requests.empty() {

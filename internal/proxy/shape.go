@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"bytes"
+	"strings"
 
 	"github.com/cespare/xxhash/v2"
 
@@ -17,6 +18,8 @@ type shape struct {
 	command router.Command
 	// begin is the whole text, if that is one BEGIN that can be deferred.
 	begin string
+	// deferrable says that the transaction may have to wait for its snapshot.
+	deferrable bool
 
 	// key and owner confirm a hit in the cache.
 	key   string
@@ -72,6 +75,7 @@ func (s *session) inspect(sql []byte) *shape {
 	sh := newShape(router.Analyze(sql, s.told.Dialect()))
 	if len(sh.Statements) == 1 && sh.Effects&router.PlainBegin != 0 {
 		sh.begin = string(sql[sh.Statements[0].Start:sh.Statements[0].End])
+		sh.deferrable = strings.Contains(strings.ToLower(sh.begin), "deferrable")
 	}
 	if sh.ByShape && len(key) <= maxCachedSize {
 		sh.key, sh.owner = string(key), owner

@@ -1,7 +1,9 @@
 package proxy
 
 import (
+	"bytes"
 	"encoding/binary"
+	"slices"
 
 	"github.com/cespare/xxhash/v2"
 
@@ -19,7 +21,9 @@ type signature uint64
 // and the one that h's client expects if it expects none yet. Either may be nil.
 func (b *backend) describe(m codec.Message, p *prepared, h *handle) {
 	if m.Type() == codec.TypeParameterDescription {
-		b.parameterTypes = xxhash.Sum64(m)
+		if b.parameterTypes = xxhash.Sum64(m); h != nil && h.signature == 0 {
+			h.parameterTypes = append(h.parameterTypes[:0], m.Body()...)
+		}
 		return
 	}
 	var digest xxhash.Digest
@@ -50,11 +54,33 @@ func (p *prepared) serves(h *handle) bool {
 	return p.signature == h.signature
 }
 
-// accept reports whether the client may use p, which has just been parsed from
-// the handle's text. If not, it has refused the message.
-func (s *session) accept(h *handle, p *prepared) bool {
+// verdict is what becomes of a statement that has just been parsed again.
+type verdict uint8
+
+const (
+	usable verdict = iota
+	// retyped must be parsed once more.
+	retyped
+	refused
+)
+
+// judge decides whether the client may use p, which has been parsed from the
+// handle's text. If not, it has either mended the handle or refused the message.
+func (s *session) judge(h *handle, p *prepared) verdict {
 	if c := h.shape.command; c == router.Fetch || c == router.Execute { // these promise no result type
 		h.signature = p.signature
 	}
-	return p.serves(h) || s.refuse(errResultChanged)
+	text := h.body[:len(h.sql())+1]
+	switch {
+	case p.serves(h):
+		return usable
+	case bytes.Equal(h.body[len(text):], h.parameterTypes):
+		s.refuse(errResultChanged)
+		return refused
+	}
+	// A server keeps the parameter types that it first inferred.
+	if h.body = slices.Concat(text, h.parameterTypes); h.statement != nil {
+		h.statement = s.worker.statementFor(h.body)
+	}
+	return retyped
 }

@@ -42,8 +42,10 @@ type handle struct {
 	// settings is what the text was parsed under, which fixes the meaning of
 	// its literals. It is nil if they were not known at the time.
 	settings *state.Settings
-	// signature is what the client has been led to expect.
-	signature signature
+	// signature is what the client has been led to expect, and parameterTypes
+	// that part of it as a ParameterDescription has it, and so the end of a Parse.
+	signature      signature
+	parameterTypes []byte
 	// claimed is set for a statement that the proxy runs itself.
 	claimed intercept.Statement
 	// bound and closed say what the client has done with it.
@@ -214,12 +216,17 @@ func (b *backend) addStatement(h *handle, settings *state.Settings) *prepared {
 	return b.statements.add(h, proxy.namePrefix, proxy.config().Pool.Prepared)
 }
 
-// prepare parses the handle's statement on b, and learns its signature.
-func (b *backend) prepare(h *handle, parse request) {
-	parse.prepared = b.addStatement(h, b.client.parseSettings())
+// prepare parses the handle's statement on b, and learns its signature. If the
+// Parse is shown, it succeeds or fails with the Describe that is sent for that.
+func (b *backend) prepare(h *handle, to audience) {
+	p := b.addStatement(h, b.client.parseSettings())
+	parse := request{audience: to, prepared: p, joined: to == shown}
+	if parse.joined {
+		parse.handle = h
+	}
 	b.closeStale()
-	b.sendParse(parse.prepared.name, h.body, parse)
-	b.sendDescribe(codec.KindStatement, parse.prepared.name, request{audience: hidden, prepared: parse.prepared, handle: h})
+	b.sendParse(p.name, h.body, parse)
+	b.sendDescribe(codec.KindStatement, p.name, request{audience: hidden, prepared: p, handle: h, joined: parse.joined})
 }
 
 // resolve returns the handle's statement on the active connection. If it is
@@ -227,19 +234,22 @@ func (b *backend) prepare(h *handle, parse request) {
 // changed, and then the client must get an error and not rows of another type.
 func (s *session) resolve(h *handle) *prepared {
 	b := s.active
-	switch p := b.statements.findOrMove(h, s.parseSettings()); {
-	case p != nil && p.serves(h):
-		b.lease.fresh = nil
+	p := b.statements.findOrMove(h, s.parseSettings())
+	fresh := p != nil && p == b.lease.fresh
+	if b.lease.fresh = nil; p != nil && p.serves(h) {
 		return p
-	case p != nil && p == b.lease.fresh:
-		b.lease.fresh = nil
-		if s.accept(h, p) {
-			return p
-		}
-	default:
-		b.prepare(h, request{audience: hidden})
-		b.lease.fresh = b.requests.last().prepared
-		s.drained()
 	}
+	if fresh {
+		switch s.judge(h, p) {
+		case usable:
+			return p
+		case refused:
+			return nil
+		case retyped:
+		}
+	}
+	b.prepare(h, hidden)
+	b.lease.fresh = b.requests.last().prepared
+	s.drained()
 	return nil
 }

@@ -26,7 +26,7 @@ func (u *unnamedStatement) current() *handle {
 // newUnnamed returns a recycled handle, so that the extended protocol does not allocate.
 func (s *session) newUnnamed(sh *shape, body []byte) *handle {
 	h := s.worker.handles.get()
-	*h = handle{id: s.worker.newID(), shape: sh, body: append(h.body[:0], body...)}
+	*h = handle{id: s.worker.newID(), shape: sh, body: append(h.body[:0], body...), parameterTypes: h.parameterTypes[:0]}
 	return h
 }
 
@@ -89,9 +89,11 @@ func (s *session) ensureUnnamed(h *handle) bool {
 			b.sendDescribe(codec.KindStatement, "", request{audience: hidden, prepared: &b.reparsed})
 			return s.drained()
 		}
-	case b.reparsed.madeFor == h.id && !s.accept(h, &b.reparsed):
-		b.unnamed = 0 // the schema may change back
-		return false
+	case b.reparsed.madeFor == h.id:
+		if v := s.judge(h, &b.reparsed); v != usable {
+			b.unnamed = 0 // even if it is refused, the schema may change back
+			return v == retyped && s.ensureUnnamed(h)
+		}
 	}
 	return true
 }

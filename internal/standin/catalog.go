@@ -91,8 +91,14 @@ func (s *statement) execute() {
 		s.tag, s.rows = "SELECT 1", [][][]byte{{[]byte(s.session.schema)}}
 	case s.eat("set search_path"):
 		s.pop()
-		s.session.schema = s.pop()
-	case slices.ContainsFunc([]string{"set", "reset", "discard", "begin", "commit", "rollback", "flush"}, s.begins):
+		if s.eat("default") {
+			s.session.schema = "public"
+		} else {
+			s.session.schema = s.pop()
+		}
+	case s.begins("reset"), s.begins("set session authorization"):
+		s.err = pgerr.New(pgerr.SyntaxError, "RisingWave's grammar has no such statement", "")
+	case slices.ContainsFunc([]string{"set", "discard", "begin", "commit", "rollback", "flush"}, s.begins):
 	default:
 		s.err = errors.New("this is a stand-in for RisingWave: it has a catalog but no data")
 	}

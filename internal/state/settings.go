@@ -21,6 +21,10 @@ const (
 	readOnly        = "default_transaction_read_only"
 
 	guardSQL = "SET " + readOnly + " = on"
+
+	// defined stands for the value of a custom setting that has been reset: it
+	// exists, and has its default. No real value holds a NUL.
+	defined = "\x00"
 )
 
 // Settings is an immutable set of run-time settings, with lower-case names and
@@ -79,9 +83,6 @@ func (s *Settings) Has(name string) bool {
 	_, ok := s.values[name]
 	return ok
 }
-
-// SearchPath returns that setting, or "".
-func (s *Settings) SearchPath() string { return s.values["search_path"] }
 
 // ApplicationName returns that setting, or "".
 func (s *Settings) ApplicationName() string { return s.values[applicationName] }
@@ -163,6 +164,32 @@ func (s *Settings) ChangeSQL(from *Settings) string {
 	return strings.Join(statements, "; ")
 }
 
+// portable is the settings that are carried to a server that is not PostgreSQL.
+var portable = []string{applicationName, "search_path", "timezone"}
+
+// Portable returns the settings that matter on a server that is not PostgreSQL,
+// which would refuse most of the others.
+func (s *Settings) Portable() *Settings {
+	values := maps.Clone(s.values)
+	maps.DeleteFunc(values, func(name, _ string) bool { return !slices.Contains(portable, name) })
+	return fromMap(values)
+}
+
+// PortableSQL is ChangeSQL for Portable settings. RisingWave has no RESET.
+func (s *Settings) PortableSQL(from *Settings) string {
+	var statements []string
+	for _, name := range portable {
+		if s.Has(name) {
+			statements = append(statements, "SET "+name+" TO '"+strings.ReplaceAll(s.values[name], "'", "''")+"'")
+		} else if from.Has(name) {
+			statements = append(statements, "SET "+name+" TO DEFAULT")
+		}
+	}
+	return strings.Join(statements, "; ")
+}
+
+func isCustom(name string) bool { return strings.Contains(name, ".") }
+
 func isIdentity(name string) bool { return name == role || name == authorization }
 
 // AfterReset returns the statements to run after st so that what it reset has
@@ -187,6 +214,8 @@ func (s *Settings) AfterReset(st *router.Statement) (statements []string) {
 func (s *Settings) setSQL(name string, local bool) string {
 	value := literal(s.values[name])
 	switch {
+	case s.values[name] == defined:
+		return fmt.Sprintf("SELECT pg_catalog.set_config(%s, NULL, %t)", literal(name), local)
 	case name == "search_path" || name == "temp_tablespaces" || !isPlainName(name):
 		return fmt.Sprintf("SELECT pg_catalog.set_config(%s, %s, %t)", literal(name), value, local)
 	case local:

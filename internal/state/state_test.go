@@ -42,7 +42,8 @@ func probe(t *testing.T, conn *pgconn.PgConn, current *state.Settings, sql strin
 		p.Note(&st, current, 0)
 	}
 	exec(t, conn, sql)
-	found, err := p.Read(exec(t, conn, p.SQL(state.NoSettings, current)), pgtest.User, state.NoSettings, current, 0)
+	inquiry := p.Inquire(state.Session{User: pgtest.User, Startup: state.NoSettings, Current: current})
+	found, err := inquiry.Read(exec(t, conn, inquiry.SQL()))
 	if err != nil {
 		t.Fatal(err)
 	}
