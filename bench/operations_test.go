@@ -98,6 +98,10 @@ func (s site) operate(b *testing.B, program string, pg *pgtest.Server) {
 			logIn(b, "user0", "postgres").Close(b.Context())
 		}
 	})
+	for range 100 { // the first queries open a connection and load the catalog
+		succeed(b, client.Exec(b.Context(), "SELECT 1").Close())
+		time.Sleep(time.Millisecond)
+	}
 	b.Run("nothing", func(b *testing.B) { beside(b, client, func() { time.Sleep(10 * time.Millisecond) }) })
 	b.Run("metrics", func(b *testing.B) {
 		beside(b, client, func() {
