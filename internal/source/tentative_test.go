@@ -17,7 +17,7 @@ func TestUncommittedTransactions(t *testing.T) {
 	t.Parallel()
 	const (
 		// The first rows are more than a batch, so that some are written.
-		open = "BEGIN; INSERT INTO t SELECT generate_series(1, 3000), repeat('x', 1900)"
+		open = "BEGIN; INSERT INTO t SELECT generate_series(1, 1000), repeat('x', 1900)"
 		more = "INSERT INTO t SELECT generate_series(3001, 4000), 'more'"
 		// The target has a constraint against these.
 		refused = "INSERT INTO t SELECT generate_series(-3000, -1), repeat('x', 1900)"

@@ -17,9 +17,11 @@ import (
 )
 
 const (
-	// batchSize is how many bytes of changes gather before they are sent. One
+	// batchSize is the most bytes of changes that gather before they are sent. One
 	// batch is built while another is written, which bounds the memory used.
 	batchSize = 4 << 20
+	// smallBatch is enough to send to a writer that would otherwise wait.
+	smallBatch = 512 << 10
 	// commitPause lets changes gather between commits. A change that arrives at
 	// a quiet time does not wait for it.
 	commitPause = 10 * time.Millisecond
@@ -205,7 +207,7 @@ func (a *Applier) sendCommit(ctx context.Context) (*batch, error) {
 }
 
 func (a *Applier) spillIfFull(ctx context.Context) error {
-	if a.size < batchSize {
+	if a.size < smallBatch || a.size < batchSize && a.writer.busy.Load() {
 		return nil
 	}
 	return a.send(ctx, new(batch))

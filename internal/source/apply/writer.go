@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sync/atomic"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
@@ -57,6 +58,7 @@ func (b *batch) wait(ctx context.Context) error {
 type writer struct {
 	conn   *pgx.Conn
 	commit CommitFunc
+	busy   atomic.Bool
 	// written holds the tables that the open transaction has changed, by OID.
 	written map[uint32]*Table
 }
@@ -66,9 +68,11 @@ func (w *writer) run(ctx context.Context, queue <-chan *batch) error {
 	for {
 		select {
 		case b := <-queue:
+			w.busy.Store(true)
 			if err := w.write(ctx, b); err != nil {
 				return w.explain(ctx, b, err)
 			}
+			w.busy.Store(false)
 			close(b.done)
 		case <-ctx.Done():
 			return ctx.Err()
