@@ -29,6 +29,13 @@ func FuzzProxy(f *testing.F) {
 		return codec.AppendExecute(codec.AppendDescribe(m, codec.KindPortal, ""), "", 0)
 	}
 	rows := codec.AppendCopyDone(codec.AppendCopyData(nil, "1\n"))
+	conducts := [][]byte{
+		nil, {succeed, succeed, fail, succeed, begin}, {notify, begin, succeed, succeed, succeed, succeed, fail},
+		codec.AppendReadyForQuery(codec.AppendParseComplete([]byte{succeed, babble}), codec.TxIdle),
+	}
+	for successes := range 8 { // so that each message fails in turn, the proxy's own too
+		conducts = append(conducts, append(make([]byte, successes), fail))
+	}
 	for _, client := range [][]byte{
 		slices.Concat(query("BEGIN"), statement("a", "SELECT 1"), end, query("COMMIT")),
 		slices.Concat(statement("", "BEGIN"), statement("a", "SELECT 1"), query("EXECUTE a; DEALLOCATE a"), end),
@@ -36,12 +43,10 @@ func FuzzProxy(f *testing.F) {
 		slices.Concat(statement("", "COPY t FROM STDIN"), end, rows, end, query("COPY t FROM STDIN"), rows),
 		slices.Concat(query("SET a.b = 1; RESET ALL"), statement("", "DISCARD ALL"), end, query("LISTEN c")),
 		slices.Concat(codec.AppendFunctionCall(nil, 715, nil, nil, codec.FormatText), statement("", "SELECT 1"), codec.AppendFlush(nil)),
+		codec.AppendParse(nil, "a", "SELECT 1", nil),
 		slices.Concat(query("SELECT 1"), []byte("Q\xff\xff\xff\xff")),
 	} {
-		for _, server := range [][]byte{
-			nil, {fail}, {succeed, succeed, fail, succeed, begin}, {notify, begin, succeed, succeed, succeed, succeed, fail},
-			codec.AppendReadyForQuery(codec.AppendParseComplete([]byte{succeed, babble}), codec.TxIdle),
-		} {
+		for _, server := range conducts {
 			f.Add(client, server)
 		}
 	}
