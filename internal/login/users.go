@@ -37,26 +37,44 @@ func parseSecret(text string) (Secret, error) {
 // Users is a users file: each user's Secret, which may be empty.
 type Users map[string]Secret
 
-// userLine is two quoted fields. PgBouncer ignores what follows them.
-var userLine = regexp.MustCompile(`^"((?:[^"]|"")+)"\s+"((?:[^"]|"")*)"(?:$|[\s;#])`)
+// splitUserLine reads two quoted fields. PgBouncer ignores what follows them.
+func splitUserLine(line string) (user, password string, ok bool) {
+	const space = " \t\f"
+	user, rest, hasUser := cutQuoted(line)
+	password, rest, hasPassword := cutQuoted(strings.TrimLeft(rest, space))
+	return user, password, hasUser && user != "" && hasPassword && (rest == "" || strings.IndexAny(rest, space+";#") == 0)
+}
+
+// cutQuoted takes a field in double quotes, in which a quote is written twice.
+func cutQuoted(text string) (field, rest string, ok bool) {
+	for rest = text; strings.HasPrefix(rest, `"`); {
+		if _, rest, ok = strings.Cut(rest[1:], `"`); !ok {
+			break
+		}
+	}
+	if !ok {
+		return "", "", false
+	}
+	return strings.ReplaceAll(text[1:len(text)-len(rest)-1], `""`, `"`), rest, true
+}
 
 // ParseUsers reads the form of PgBouncer's userlist.txt. The name is the
 // file's, for errors, which never quote a password.
 func ParseUsers(name, text string) (Users, error) {
-	users, lines := Users{}, map[string]int{}
+	most := strings.Count(text, "\n\"") + 1
+	users, lines := make(Users, most), make(map[string]int, most)
 	var errs []error
 	for n, line := range numberedLines(text) {
 		if line == "" || line[0] == ';' || line[0] == '#' {
 			continue
 		}
-		fields := userLine.FindStringSubmatch(line)
-		if fields == nil {
+		user, password, ok := splitUserLine(line)
+		if !ok {
 			errs = append(errs, lineError(name, n, errors.New(`expected "user" "password", each in straight double quotes`)))
 			continue
 		}
-		user := strings.ReplaceAll(fields[1], `""`, `"`)
 		user = user[:min(len(user), maxName)]
-		secret, err := parseSecret(strings.ReplaceAll(fields[2], `""`, `"`))
+		secret, err := parseSecret(password)
 		if first, ok := lines[user]; ok && users[user] != secret {
 			err = fmt.Errorf("user %q has another password on line %d", user, first)
 		}
