@@ -1,6 +1,9 @@
 package proxy
 
-import "github.com/pgshunt/pgshunt/internal/config"
+import (
+	"github.com/pgshunt/pgshunt/internal/config"
+	"github.com/pgshunt/pgshunt/internal/loop"
+)
 
 // Reload puts a new configuration into effect, or else leaves the old one
 // running and the rules to its caller. Clients that share connections move to
@@ -76,12 +79,18 @@ func (s *session) awaitsConnection() bool {
 func (s *session) mayFollowReload() bool { return s.profile.pooled && len(s.held) == 0 && s.lent == 0 }
 
 // catchUp moves idle clients to the current generation, so that old ones can be freed.
+// It moves a few in each turn of the loop, as each may need a profile made.
 func (w *worker) catchUp() {
-	g := w.proxy.current.Load()
+	const perTurn = 64
+	g, moved := w.proxy.current.Load(), 0
 	w.eachSession(func(s *session) {
-		if s.profile.generation == g || !s.mayFollowReload() || !s.idle() || s.inTransaction() || s.active != nil {
+		if moved == perTurn || s.profile.generation == g || !s.mayFollowReload() || !s.idle() || s.inTransaction() || s.active != nil {
 			return
 		}
 		s.followReload()
+		moved++
 	})
+	if moved == perTurn {
+		w.loop.Post(loop.Func(w.catchUp))
+	}
 }
