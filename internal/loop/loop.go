@@ -144,7 +144,9 @@ func (l *Loop) settle() {
 		for i := 0; i < len(l.resumed); i++ {
 			if c := l.resumed[i]; c != nil {
 				l.resumed[i] = nil
-				c.resuming = false
+				if c.resuming = false; c.built != nil { // from Hold
+					c.markUnflushed()
+				}
 				c.serve()
 				l.flush()
 			}

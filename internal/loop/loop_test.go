@@ -10,6 +10,7 @@ import (
 	"net/netip"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/pgshunt/pgshunt/internal/loop"
 	"github.com/pgshunt/pgshunt/internal/pgtest"
@@ -147,5 +148,55 @@ func TestCloseSendsWhatWasWritten(t *testing.T) {
 	})
 	if got, err := io.ReadAll(near); err != nil || !bytes.Equal(got, data) {
 		t.Errorf("got %d bytes of %d, %v", len(got), len(data), err)
+	}
+}
+
+// gate leaves its input unread until it is opened.
+type gate struct {
+	relay
+	open    bool
+	passing func()
+}
+
+func (g *gate) OnData(in []byte) (n, want int) {
+	if !g.open {
+		return 0, 0
+	}
+	g.passing()
+	return g.relay.OnData(in)
+}
+
+func TestHeldOutputWaitsOnlyForResumedHandlers(t *testing.T) {
+	l := startLoop(t)
+	source, x := pair(t, false)
+	sink, y := pair(t, false)
+	g := &gate{relay: relay{y, 1}, passing: func() {
+		_ = sink.SetReadDeadline(time.Now().Add(10 * time.Millisecond))
+		if n, _ := sink.Read(make([]byte, 1)); n > 0 {
+			t.Error("held output went ahead by itself")
+		}
+		_ = sink.SetReadDeadline(time.Time{})
+	}}
+	l.Call(func() {
+		l.Attach(x, g)
+		l.Attach(y, &relay{x, 1})
+	})
+	must(source.Write([]byte("b")))
+	for !g.open {
+		l.Call(func() {
+			if g.open = len(x.Unread()) > 0; g.open {
+				must(y.Out().WriteString("a"))
+				x.Resume()
+				y.Hold()
+			}
+		})
+	}
+	l.Call(func() {
+		must(y.Out().WriteString("c"))
+		y.Hold()
+	})
+	got := make([]byte, 3)
+	if _, err := io.ReadFull(sink, got); err != nil || string(got) != "abc" {
+		t.Errorf("got %q, %v", got, err)
 	}
 }

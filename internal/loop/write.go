@@ -2,6 +2,7 @@ package loop
 
 import (
 	"errors"
+	"slices"
 
 	gnetio "github.com/panjf2000/gnet/v2/pkg/io"
 	"github.com/valyala/bytebufferpool"
@@ -61,6 +62,16 @@ func (c *Conn) markUnflushed() {
 	if !c.unflushed && c.loop != nil {
 		c.unflushed = true
 		c.loop.unflushed = append(c.loop.unflushed, c)
+	}
+}
+
+// Hold keeps the output so far until the handlers that have been resumed have
+// run, so that what they add goes in the same write.
+func (c *Conn) Hold() {
+	if c.unflushed && len(c.borrowed) == 0 && !c.resuming {
+		c.loop.unflushed[slices.Index(c.loop.unflushed, c)] = nil
+		c.unflushed, c.resuming = false, true
+		c.loop.resumed = append(c.loop.resumed, c)
 	}
 }
 

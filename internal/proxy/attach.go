@@ -196,6 +196,7 @@ func (s *session) granted(b *backend) {
 	}
 	s.activate(b, s.takesPrefix)
 	s.resume()
+	b.conn.Hold()
 }
 
 // denied implements borrower.
@@ -216,11 +217,11 @@ func (s *session) denied(err *pgconn.PgError) {
 	s.resume()
 }
 
-// activate sends the client's messages to b from here on. prefix is beginLease's.
-func (s *session) activate(b *backend, prefix bool) {
+// activate sends the client's messages to b from here on. inline is beginLease's.
+func (s *session) activate(b *backend, inline bool) {
 	s.active, s.read.fallback = b, anywhere
 	b.pool.node.addLoad(1)
-	s.beginLease(b, s.begin, prefix)
+	s.beginLease(b, s.begin, inline)
 	s.begin = nil
 }
 

@@ -111,7 +111,7 @@ func (f *flight) send(s *session) {
 		return
 	}
 	out := b.conn.Out()
-	p = b.addStatement(r.handle, s.parseSettings())
+	p = b.addStatement(r.handle)
 	for _, stale := range b.statements.stale {
 		out.B = codec.AppendClose(out.B, codec.KindStatement, stale.name)
 	}

@@ -35,20 +35,22 @@ type lease struct {
 }
 
 // beginLease gives the client a connection, and opens its deferred transaction
-// there if begin is not nil. If sequences must be discarded, doing that as a
-// prefix to its statement saves the server a reply.
-func (s *session) beginLease(b *backend, begin *shape, prefix bool) {
-	const discardSequences = "DISCARD SEQUENCES"
+// there if begin is not nil. If sequences must be discarded, inline allows that
+// in the transaction of the client's statement.
+func (s *session) beginLease(b *backend, begin *shape, inline bool) {
 	b.client, b.lease = s, lease{reported: b.reported}
 	discard := s.disownsSequences(b)
-	if discard && !prefix {
-		b.sendQuery(discardSequences, request{audience: vital})
+	if discard && !inline {
+		b.sendPrefix(beginPrefix)
+		b.sendPrefix(discardPrefix)
+		b.sendPrefix(commitPrefix)
+		b.batch.executed = false // the client's statement begins a transaction
 	}
 	if begin != nil {
 		b.sendPrefix(begin.begin)
 	}
-	if discard && prefix {
-		b.sendPrefix(discardSequences)
+	if discard && inline {
+		b.sendPrefix(discardPrefix)
 	}
 	if begin == nil {
 		return
@@ -60,12 +62,6 @@ func (s *session) beginLease(b *backend, begin *shape, prefix bool) {
 		b.sendAbort()
 		b.sendSync(request{audience: hidden})
 	}
-}
-
-// sendPrefix runs sql with no Sync, so that nothing after it can run if it fails.
-func (b *backend) sendPrefix(sql string) {
-	b.sendUnsynced("", sql, request{audience: vital})
-	b.unnamed = 0
 }
 
 // disownsSequences reports whether the caller must now discard what currval would return.

@@ -259,7 +259,7 @@ func (s *session) execute(m codec.Message, execute codec.Execute) bool {
 	b, sh := s.active, p.shape
 	r := request{command: sh.command, sent: clock.Now()}
 	if p.local { // a BEGIN, whose chance to be deferred has passed
-		b.sendUnsynced("", sh.begin, request{audience: hidden})
+		b.sendUnsynced("", string(sh.begin.sql()), request{audience: hidden})
 		b.requests.last().audience, b.unnamed = shown, 0
 		s.dropPortal(execute.Portal)
 		return true

@@ -109,13 +109,13 @@ func (s *session) sendScript(sql []byte, r request) {
 // after it, which picks the server and saves a round trip. A pinned client has
 // nothing to pick, and its server must know to hold back notifications.
 func (s *session) canDefer(sh *shape) bool {
-	return sh.begin != "" && s.active == nil && s.begin == nil && (!s.pinned() || len(s.profile.targets) > 1)
+	return sh.begin != nil && s.active == nil && s.begin == nil && (!s.pinned() || len(s.profile.targets) > 1)
 }
 
 func (s *session) deferBegin(sh *shape, portal bool) {
 	s.begin, s.beginPortal, s.status = sh, portal, codec.TxOpen
 	tag := "BEGIN"
-	if sh.begin[0]|' ' == 's' {
+	if sh.begin.body[0]|' ' == 's' {
 		tag = "START TRANSACTION"
 	}
 	out := s.conn.Out()
@@ -165,7 +165,7 @@ func (s *session) streamable(command router.Command) bool {
 
 func (s *session) beginLarge(h codec.Header, in []byte, command router.Command) int {
 	// Waiting for a lease's own first requests would end it unused.
-	if (s.active != nil && !s.active.onlyBeginning() && !s.drained()) || !s.enter(&bareShapes[command]) {
+	if (s.active != nil && s.active.owesClient() && !s.drained()) || !s.enter(&bareShapes[command]) {
 		return 0
 	}
 	s.replaceUnnamed(nil)

@@ -105,9 +105,9 @@ func (b *backend) atRest() bool {
 	return b.requests.empty() && !b.batch.open && b.mode == serving && b.status == codec.TxIdle
 }
 
-// onlyBeginning reports whether all that is awaited is what a lease begins with.
-func (b *backend) onlyBeginning() bool {
-	return !slices.ContainsFunc(b.requests.all(), func(r request) bool { return r.audience != vital && r.audience != captured })
+// owesClient reports whether any request of the client's own is unanswered.
+func (b *backend) owesClient() bool {
+	return slices.ContainsFunc(b.requests.all(), func(r request) bool { return r.audience == shown })
 }
 
 func (b *backend) sendQuery(sql string, r request) {

@@ -17,7 +17,7 @@ type shape struct {
 	// command is that of the first statement that is routed, or else of the first.
 	command router.Command
 	// begin is the whole text, if that is one BEGIN that can be deferred.
-	begin string
+	begin *prefix
 	// deferrable says that the transaction may have to wait for its snapshot.
 	deferrable bool
 
@@ -74,8 +74,8 @@ func (s *session) inspect(sql []byte) *shape {
 	}
 	sh := newShape(router.Analyze(sql, s.told.Dialect()))
 	if len(sh.Statements) == 1 && sh.Effects&router.PlainBegin != 0 {
-		sh.begin = string(sql[sh.Statements[0].Start:sh.Statements[0].End])
-		sh.deferrable = strings.Contains(strings.ToLower(sh.begin), "deferrable")
+		text := string(sql[sh.Statements[0].Start:sh.Statements[0].End])
+		sh.begin, sh.deferrable = newPrefix(text), strings.Contains(strings.ToLower(text), "deferrable")
 	}
 	if sh.ByShape && len(key) <= maxCachedSize {
 		sh.key, sh.owner = string(key), owner

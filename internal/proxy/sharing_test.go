@@ -246,18 +246,20 @@ func TestAHiddenWriteHappensOnce(t *testing.T) {
 				'BEGIN RETURN CASE WHEN n > 1 THEN put(n) ELSE n END; END';
 			CREATE VIEW sly AS SELECT n, liar(n) AS result FROM generate_series(1, 9) n`)
 		const read = "SELECT result FROM sly WHERE n = $1"
-		conn := c.connect()
-		c.warm(p, conn, read)
-		retries := c.count(stats.Retries)
-		if got, err := p.run(t.Context(), conn, read, 7); got != "7" || err != nil {
-			t.Fatalf("got %s, %v", got, err)
-		}
-		if got := c.value(c.direct(), "SELECT string_agg(n::text, ',') FROM log"); got != "7" {
-			t.Errorf("the table holds %q, want one row of 7", got)
-		}
-		if c.count(stats.Retries) == retries {
-			t.Error("the write never met the guard")
-		}
+		conn, admin := c.connect(), c.direct()
+		// On a busy machine a shape may be too slow to share, at first.
+		c.eventually("the write meeting the guard", func() bool {
+			c.value(admin, "DELETE FROM log")
+			c.warm(p, conn, read)
+			retries := c.count(stats.Retries)
+			if got, err := p.run(t.Context(), conn, read, 7); got != "7" || err != nil {
+				t.Fatalf("got %s, %v", got, err)
+			}
+			if got := c.value(admin, "SELECT string_agg(n::text, ',') FROM log"); got != "7" {
+				t.Fatalf("the table holds %q, want one row of 7", got)
+			}
+			return c.count(stats.Retries) > retries
+		})
 		if got := conn.ParameterStatus("default_transaction_read_only"); got != "off" {
 			t.Errorf("the client was told that default_transaction_read_only is %s", got)
 		}
@@ -365,22 +367,20 @@ func TestASettingThatAReadChangesIsFollowed(t *testing.T) {
 func TestNoReadIsSharedWithoutItsSettings(t *testing.T) {
 	c := newCrowd(t)
 	const read = "SELECT concat(current_user, $1::int)"
-	conn, role := c.connect(), "role_of_"+c.database
-	c.value(c.direct(), "CREATE ROLE "+role)
-	c.value(conn, "SET ROLE "+role)
-	c.warm(protocols[0], conn, read)
-	c.value(c.direct(), "DROP ROLE "+role)
-	retries := c.count(stats.Retries)
-	// A connection that still has the role fails as a direct one does, until the crowd takes it.
-	c.eventually("a failed restore", func() bool {
+	admin, role := c.direct(), "role_of_"+c.database
+	c.eventually("a restore failing ahead of a shared read", func() bool {
+		conn := c.connect()
+		c.value(admin, "CREATE ROLE "+role)
+		c.value(conn, "SET ROLE "+role)
+		c.warm(protocols[0], conn, read)
+		c.value(admin, "DROP ROLE "+role)
+		c.Reconnect(c.database) // or a connection that still has the role would serve
+		c.advance()
+		retries := c.count(stats.Retries)
 		got, err := protocols[0].run(t.Context(), conn, read, 1)
 		if err == nil {
 			t.Fatalf("got %q from a role that is gone", got)
 		}
-		c.advance()
-		return strings.Contains(err.Error(), "cannot apply this session's settings")
+		return strings.Contains(err.Error(), "cannot apply this session's settings") && c.count(stats.Retries) > retries
 	})
-	if c.count(stats.Retries) == retries {
-		t.Error("the read was never in a shared pipeline")
-	}
 }

@@ -209,17 +209,17 @@ func (b *backend) closeStale() {
 	b.statements.stale = nil
 }
 
-// addStatement notes that the handle's statement is about to be parsed under the given settings.
-func (b *backend) addStatement(h *handle, settings *state.Settings) *prepared {
+// addStatement notes that the handle's statement is about to be parsed.
+func (b *backend) addStatement(h *handle) *prepared {
 	proxy := b.pool.proxy
-	h.settings = settings
 	return b.statements.add(h, proxy.namePrefix, proxy.config().Pool.Prepared)
 }
 
 // prepare parses the handle's statement on b, and learns its signature. If the
 // Parse is shown, it succeeds or fails with the Describe that is sent for that.
 func (b *backend) prepare(h *handle, to audience) {
-	p := b.addStatement(h, b.client.parseSettings())
+	h.settings = b.client.parseSettings()
+	p := b.addStatement(h)
 	parse := request{audience: to, prepared: p, joined: to == shown}
 	if parse.joined {
 		parse.handle = h
