@@ -91,7 +91,7 @@ func FuzzSharedPipelines(f *testing.F) {
 		c.readers[i] = &reader{crowd: c}
 	}
 	f.Fuzz(func(t *testing.T, turns []byte) {
-		ctx, stop := context.WithTimeout(t.Context(), proxytest.Patience)
+		ctx, stop := context.WithTimeout(t.Context(), pgtest.Patience)
 		defer stop()
 		c.admitNewShapes(ctx, t)
 		for round := range slices.Chunk(turns[:min(len(turns), maxRounds*numReaders)], numReaders) {

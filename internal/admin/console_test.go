@@ -95,7 +95,7 @@ func (r rig) find(t *testing.T, report string, want map[string]string) map[strin
 
 func (r rig) await(t *testing.T, report string, want map[string]string) (row map[string]string) {
 	t.Helper()
-	proxytest.Eventually(t, fmt.Sprintf("SHOW %s has %v", report, want), func() bool {
+	pgtest.Eventually(t, fmt.Sprintf("SHOW %s has %v", report, want), func() bool {
 		row = r.find(t, report, want)
 		return row != nil
 	})
@@ -259,7 +259,7 @@ func TestPause(t *testing.T) {
 	expect(t, "", r.Reload(r.Config(serverConfig(r.pg.URL(""))+adminConfig+short)))
 	login := background(func() error { return tryLogin(t, r.URL(r.database)) })
 	query := background(func() error { return run(t, waiter, "SELECT 3") })
-	proxytest.Eventually(t, "the timeouts have passed", func() bool {
+	pgtest.Eventually(t, "the timeouts have passed", func() bool {
 		row := r.find(t, "POOLS", map[string]string{"database": r.database})
 		return len(row["maxwait"]) > 1 || row["maxwait"] >= "3"
 	})
@@ -281,14 +281,14 @@ func TestPauseSparesOtherDatabasesAndIsUndoneByCancel(t *testing.T) {
 
 	ctx, giveUp := context.WithCancel(t.Context())
 	impatient := background(func() error { _, err := pgx.Connect(ctx, r.URL(r.database)); return err })
-	proxytest.Eventually(t, "the login is held", func() bool {
+	pgtest.Eventually(t, "the login is held", func() bool {
 		return r.Snapshot().Clients == 4 && r.find(t, "CLIENTS", map[string]string{"database": "postgres"}) == nil
 	})
 	giveUp()
 	if <-impatient == nil {
 		t.Fatal("a login got in during the pause")
 	}
-	proxytest.Eventually(t, "its place is free", func() bool { return r.Snapshot().Clients == 3 })
+	pgtest.Eventually(t, "its place is free", func() bool { return r.Snapshot().Clients == 3 })
 
 	expect(t, "", pauser.PgConn().CancelRequest(t.Context()))
 	expect(t, pgerr.QueryCanceled, <-paused)
@@ -303,7 +303,7 @@ func TestDrainDoesNotWaitForAPause(t *testing.T) {
 	login := background(func() error { return tryLogin(t, r.URL(r.database)) })
 	r.await(t, "POOLS", map[string]string{"cl_waiting": "1"})
 	r.await(t, "STATE", map[string]string{"key": "paused", "value": "yes"})
-	proxytest.Eventually(t, "the login is held", func() bool { return r.Snapshot().Clients == 3 })
+	pgtest.Eventually(t, "the login is held", func() bool { return r.Snapshot().Clients == 3 })
 	expect(t, "", r.Shutdown(t.Context()))
 	expect(t, pgerr.AdminShutdown, <-query)
 	expect(t, pgerr.CannotConnectNow, <-login)

@@ -55,7 +55,7 @@ func TestCountersOutliveTheirPool(t *testing.T) {
 	before := r.scrape(t)
 
 	expect(t, "", r.Reload(r.Config(serverConfig(r.pg.URL("")+"&connect_timeout=20")+adminConfig+pooled)))
-	proxytest.Eventually(t, "the pool is dropped", func() bool { return r.find(t, "POOLS", nil) == nil })
+	pgtest.Eventually(t, "the pool is dropped", func() bool { return r.find(t, "POOLS", nil) == nil })
 	after := r.scrape(t)
 	for series, value := range before {
 		if counter := strings.Contains(series, "_total") || strings.Contains(series, "_duration_"); counter && after[series] < value && strings.HasPrefix(series, "pgshunt_") {
@@ -86,7 +86,7 @@ func TestHealthAndProfiles(t *testing.T) {
 
 	busy := r.connect(t, "BEGIN")
 	stopped := background(func() error { return r.Shutdown(t.Context()) })
-	proxytest.Eventually(t, "it is not ready", func() bool { return status("/readyz") == http.StatusServiceUnavailable })
+	pgtest.Eventually(t, "it is not ready", func() bool { return status("/readyz") == http.StatusServiceUnavailable })
 	check(map[string]int{"/healthz": http.StatusOK, "/metrics": http.StatusOK})
 	expect(t, "", run(t, busy, "COMMIT"))
 	expect(t, "", <-stopped)

@@ -19,11 +19,9 @@ import (
 
 	"github.com/pgshunt/pgshunt/codec"
 	"github.com/pgshunt/pgshunt/internal/pgerr"
+	"github.com/pgshunt/pgshunt/internal/pgtest"
 	"github.com/pgshunt/pgshunt/internal/wire"
 )
-
-// patience is how long any reply may take, on however loaded a machine.
-const patience = 30 * time.Second
 
 // The messages that a client sends.
 var (
@@ -110,7 +108,7 @@ func tryDial(tb testing.TB, url string, params ...string) (*client, error) {
 	for pair := range slices.Chunk(params, 2) {
 		cfg.RuntimeParams[pair[0]] = pair[1]
 	}
-	ctx, stop := context.WithTimeout(tb.Context(), patience)
+	ctx, stop := context.WithTimeout(tb.Context(), pgtest.Patience)
 	defer stop()
 	conn, err := pgconn.ConnectConfig(ctx, cfg)
 	if err != nil {
@@ -144,7 +142,7 @@ func (c *client) send(messages ...[]byte) {
 
 func (c *client) write(raw []byte) {
 	c.tb.Helper()
-	_ = c.conn.SetWriteDeadline(time.Now().Add(patience))
+	_ = c.conn.SetWriteDeadline(time.Now().Add(pgtest.Patience))
 	if _, err := c.conn.Write(raw); err != nil {
 		c.tb.Fatalf("write: %v", err)
 	}
@@ -222,7 +220,7 @@ const (
 
 // next reads one message.
 func (c *client) next() string {
-	_ = c.conn.SetReadDeadline(time.Now().Add(patience))
+	_ = c.conn.SetReadDeadline(time.Now().Add(pgtest.Patience))
 	framer := codec.NewBackendFramer(codec.MaxBody)
 	m, err := wire.Next(&c.reader, framer.Next)
 	if err == nil {
@@ -309,13 +307,13 @@ func (c *client) greeting() string {
 func (c *client) cancel() {
 	c.tb.Helper()
 	addr := c.conn.RemoteAddr()
-	conn, err := net.DialTimeout(addr.Network(), addr.String(), patience)
+	conn, err := net.DialTimeout(addr.Network(), addr.String(), pgtest.Patience)
 	if err != nil {
 		c.tb.Fatal(err)
 	}
 	defer conn.Close()
 	newClient(c.tb, conn).write(codec.AppendCancelRequest(nil, c.pid, c.secret))
-	_ = conn.SetReadDeadline(time.Now().Add(patience))
+	_ = conn.SetReadDeadline(time.Now().Add(pgtest.Patience))
 	if _, err := io.ReadAll(conn); err != nil {
 		c.tb.Fatalf("cancel: %v", err)
 	}

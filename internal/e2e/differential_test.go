@@ -13,6 +13,7 @@ import (
 	"testing"
 
 	"github.com/pgshunt/pgshunt/codec"
+	"github.com/pgshunt/pgshunt/internal/pgtest"
 	"github.com/pgshunt/pgshunt/internal/proxytest"
 	"github.com/pgshunt/pgshunt/internal/stats"
 )
@@ -98,7 +99,7 @@ func warmUp(t *testing.T, p *proxytest.Proxy, db string) {
 		c := dial(t, p.URL(db))
 		for _, sql := range reads[:2] {
 			before := sharedReads(p)
-			eventually(t, sql+" is shared", func() bool {
+			pgtest.Eventually(t, sql+" is shared", func() bool {
 				c.exec(strings.ReplaceAll(sql, "#", "1"))
 				return sharedReads(p) > before
 			})

@@ -3,6 +3,8 @@ package e2e
 import (
 	"strings"
 	"testing"
+
+	"github.com/pgshunt/pgshunt/internal/pgtest"
 )
 
 func TestStateThatCannotMovePinsUntilItIsGone(t *testing.T) {
@@ -27,7 +29,7 @@ func TestStateThatCannotMovePinsUntilItIsGone(t *testing.T) {
 			w.want(a.value(kind.use), "7")
 			w.want(b.do(query("LISTEN other")), "E 53300", "listen", "pool.pinned", "Z I")
 			a.exec(kind.end, "SELECT 1")
-			eventually(t, "the pin is free", func() bool { return b.do(query("LISTEN other")) == "C LISTEN; Z I" })
+			pgtest.Eventually(t, "the pin is free", func() bool { return b.do(query("LISTEN other")) == "C LISTEN; Z I" })
 		})
 	}
 }
@@ -70,7 +72,7 @@ func TestAnIdleListenerIsNotified(t *testing.T) {
 		a.exec("SELECT 1")
 		a.send(query("COMMIT"))
 		w.want(a.next(), "C COMMIT")
-		eventually(w.T, "the second notification", func() bool { return a.next() == "A c two" })
+		pgtest.Eventually(w.T, "the second notification", func() bool { return a.next() == "A c two" })
 	})
 }
 

@@ -15,7 +15,7 @@ func TestAWaitThatTimesOutFailsOneBatch(t *testing.T) {
 	w := proxied(t, "pool: {mode: transaction, size: 1, wait_timeout: 50ms}")
 	holder, c := w.dial(), w.dial()
 	patiently := func(c *client, sql string) {
-		eventually(t, sql, func() bool { return !strings.Contains(c.do(query(sql)), "E 53300") })
+		pgtest.Eventually(t, sql, func() bool { return !strings.Contains(c.do(query(sql)), "E 53300") })
 	}
 	patiently(holder, "BEGIN; SELECT 1")
 
@@ -85,9 +85,9 @@ func TestALargeQueryKeepsItsTurn(t *testing.T) {
 	first.exec("BEGIN", "INSERT INTO t (who) VALUES ('first')")
 	var sending sync.WaitGroup
 	sending.Go(func() { large.send(query("INSERT INTO t (who) VALUES ('large') --" + strings.Repeat("x", 3<<20))) })
-	eventually(t, "one waiting", func() bool { return p.Snapshot().Pools[0].Waiting == 1 })
+	pgtest.Eventually(t, "one waiting", func() bool { return p.Snapshot().Pools[0].Waiting == 1 })
 	last.send(query("INSERT INTO t (who) VALUES ('last')"))
-	eventually(t, "two waiting", func() bool { return p.Snapshot().Pools[0].Waiting == 2 })
+	pgtest.Eventually(t, "two waiting", func() bool { return p.Snapshot().Pools[0].Waiting == 2 })
 	first.exec("COMMIT")
 	sending.Wait()
 	w.want(large.await()+last.await(), "C INSERT", "C INSERT")

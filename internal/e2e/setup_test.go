@@ -6,7 +6,6 @@ import (
 	"strings"
 	"sync"
 	"testing"
-	"time"
 
 	"github.com/pgshunt/pgshunt/internal/pgtest"
 	"github.com/pgshunt/pgshunt/internal/proxytest"
@@ -62,7 +61,7 @@ func (w *world) dial(params ...string) *client {
 // until waits for a condition to hold on the server.
 func (w *world) until(condition string) {
 	w.Helper()
-	eventually(w.T, condition, func() bool { return w.admin.value("SELECT "+condition) == "t" })
+	pgtest.Eventually(w.T, condition, func() bool { return w.admin.value("SELECT "+condition) == "t" })
 }
 
 // untilRunning waits for a statement that has the text in it to block.
@@ -85,15 +84,6 @@ func want(tb testing.TB, got string, parts ...string) {
 		var found bool
 		if _, rest, found = strings.Cut(rest, part); !found {
 			tb.Fatalf("got  %.2000s\nwant %q", got, parts)
-		}
-	}
-}
-
-func eventually(tb testing.TB, what string, holds func() bool) {
-	tb.Helper()
-	for deadline := time.Now().Add(patience); !holds(); time.Sleep(2 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			tb.Fatalf("never held: %s", what)
 		}
 	}
 }

@@ -24,7 +24,7 @@ func knock(t *testing.T, p *proxytest.Proxy) *client {
 	if err != nil {
 		t.Fatal(err)
 	}
-	_ = conn.SetDeadline(time.Now().Add(patience))
+	_ = conn.SetDeadline(time.Now().Add(pgtest.Patience))
 	return newClient(t, conn)
 }
 
@@ -173,7 +173,7 @@ func TestReplicationConnectionsPassThrough(t *testing.T) {
 		c.exec("CREATE_REPLICATION_SLOT " + slot + " TEMPORARY LOGICAL pgoutput")
 		w.want(c.do(query("START_REPLICATION SLOT "+slot+" LOGICAL 0/0 (proto_version '1', publication_names 'p')")), "W")
 		w.admin.exec("INSERT INTO t VALUES ('streamed')")
-		eventually(t, "the row arrives", func() bool { return strings.Contains(c.next(), "streamed") })
+		pgtest.Eventually(t, "the row arrives", func() bool { return strings.Contains(c.next(), "streamed") })
 		w.want(c.do(copyDone), "c", "Z I")
 		w.want(c.value("SELECT 1"), "1")
 	}

@@ -48,19 +48,10 @@ func watch(t *testing.T, opts Options) *Monitor {
 	return m
 }
 
-func await(t *testing.T, what string, ok func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(patience); !ok(); time.Sleep(time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("timed out waiting until %s", what)
-		}
-	}
-}
-
 func awaitCaughtUp(t *testing.T, r *Replica) {
 	t.Helper()
 	now := clock.Now()
-	await(t, "the replica has caught up", func() bool { return r.CaughtUpTo() > now })
+	pgtest.Eventually(t, "the replica has caught up", func() bool { return r.CaughtUpTo() > now })
 }
 
 func must(t *testing.T, err error) {
@@ -100,18 +91,18 @@ func TestReplicaProgress(t *testing.T) {
 	})
 	t.Run("stands still while replay is paused", func(t *testing.T) {
 		execute(t, reader, "SELECT pg_wal_replay_pause()")
-		await(t, "replay has paused", func() bool {
+		pgtest.Eventually(t, "replay has paused", func() bool {
 			return query[string](t, reader, "SELECT pg_get_wal_replay_pause_state()") == "paused"
 		})
 		execute(t, writer, "INSERT INTO t VALUES (1)")
 		wrote := clock.Now()
-		await(t, "the lag shows", func() bool { return r.Lag() > 300*time.Millisecond })
+		pgtest.Eventually(t, "the lag shows", func() bool { return r.Lag() > 300*time.Millisecond })
 		if r.CaughtUpTo() > wrote || !r.Healthy() {
 			t.Errorf("caught up to %v after a write at %v; healthy %t", r.CaughtUpTo(), wrote, r.Healthy())
 		}
 		execute(t, reader, "SELECT pg_wal_replay_resume()")
 		awaitCaughtUp(t, r)
-		await(t, "the lag is gone", func() bool { return r.Lag() < 300*time.Millisecond })
+		pgtest.Eventually(t, "the lag is gone", func() bool { return r.Lag() < 300*time.Millisecond })
 	})
 	t.Run("gets past WAL that nothing commits", func(t *testing.T) {
 		// Left alone the primary would flush this within 15 s, so look for the nudge.
@@ -130,7 +121,7 @@ func TestReplicaProgress(t *testing.T) {
 	})
 	t.Run("gets past a segment header", func(t *testing.T) {
 		// Any later record would mask the fault, so look at the position itself.
-		await(t, "a switch is sampled as the segment's end", func() bool {
+		pgtest.Eventually(t, "a switch is sampled as the segment's end", func() bool {
 			execute(t, writer, "INSERT INTO t VALUES (1)")
 			execute(t, writer, "SELECT pg_switch_wal()")
 			awaitCaughtUp(t, r)
@@ -139,10 +130,10 @@ func TestReplicaProgress(t *testing.T) {
 	})
 	t.Run("is forgotten while the replica is down", func(t *testing.T) {
 		must(t, replica.Stop())
-		await(t, "the replica is unhealthy", func() bool { return !r.Healthy() && r.CaughtUpTo() == 0 && r.Lag() == UnknownLag })
+		pgtest.Eventually(t, "the replica is unhealthy", func() bool { return !r.Healthy() && r.CaughtUpTo() == 0 && r.Lag() == UnknownLag })
 		must(t, replica.Restart(t.Context()))
 		awaitCaughtUp(t, r)
-		await(t, "the replica is healthy", r.Healthy)
+		pgtest.Eventually(t, "the replica is healthy", r.Healthy)
 	})
 }
 
@@ -158,19 +149,19 @@ func TestFailover(t *testing.T) {
 	awaitCaughtUp(t, m.Replica(0))
 
 	must(t, heir.Promote(t.Context()))
-	await(t, "the promoted replica is unhealthy", func() bool { return !m.Replica(0).Healthy() })
+	pgtest.Eventually(t, "the promoted replica is unhealthy", func() bool { return !m.Replica(0).Healthy() })
 	old.MustExec(t, "postgres", "INSERT INTO t SELECT generate_series(1, 20000)")
 	awaitCaughtUp(t, m.Replica(1))
 
 	must(t, old.Kill())
 	killed := clock.Now()
-	await(t, "the fork is noticed", func() bool {
+	pgtest.Eventually(t, "the fork is noticed", func() bool {
 		if at := m.Replica(1).CaughtUpTo(); at > killed {
 			t.Fatalf("a replica of the old primary is caught up to %v, after the failover at %v", at, killed)
 		}
 		return !m.Replica(1).Healthy()
 	})
-	await(t, "the new primary is up", func() bool { return m.Primary() == Up })
+	pgtest.Eventually(t, "the new primary is up", func() bool { return m.Primary() == Up })
 }
 
 func TestReplicaOfAnotherSystem(t *testing.T) {
@@ -207,7 +198,7 @@ func (c *changes) add(s State) {
 // through waits for a state, and returns the changes up to and including it.
 func (c *changes) through(t *testing.T, want State) (states []State) {
 	t.Helper()
-	await(t, "the primary is "+want.String(), func() bool {
+	pgtest.Eventually(t, "the primary is "+want.String(), func() bool {
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		i := slices.Index(c.states, want)
@@ -228,7 +219,7 @@ func TestPrimaryStates(t *testing.T) {
 	admin := pgtest.Connect(t, server.URL("postgres"))
 	first := query[int](t, admin, "SELECT pid FROM pg_stat_activity WHERE usename = 'watcher'")
 	execute(t, admin, hangUp)
-	await(t, "the monitor is polling again", func() bool {
+	pgtest.Eventually(t, "the monitor is polling again", func() bool {
 		return query[bool](t, admin, fmt.Sprintf("SELECT count(*) > 0 FROM pg_stat_activity WHERE usename = 'watcher' AND query LIKE '%%recovery%%' AND pid <> %d", first))
 	})
 	execute(t, admin, "ALTER ROLE watcher NOLOGIN")
@@ -254,10 +245,10 @@ func TestStandbyAndFrozenServers(t *testing.T) {
 		OnChange: seen.add, Interval: quickly, Timeout: time.Second,
 	})
 	seen.through(t, Standby)
-	await(t, "the replica is healthy", m.Replica(0).Healthy)
+	pgtest.Eventually(t, "the replica is healthy", m.Replica(0).Healthy)
 
 	must(t, replica.Freeze())
-	await(t, "the freeze is noticed", func() bool { return m.Primary() == Down && !m.Replica(0).Healthy() })
+	pgtest.Eventually(t, "the freeze is noticed", func() bool { return m.Primary() == Down && !m.Replica(0).Healthy() })
 	must(t, replica.Thaw())
 	must(t, replica.Promote(t.Context()))
 	seen.through(t, Up)

@@ -7,7 +7,6 @@ import (
 	"strings"
 	"sync"
 	"testing"
-	"time"
 
 	"github.com/pgshunt/pgshunt/internal/pgtest"
 	"github.com/pgshunt/pgshunt/internal/scram"
@@ -117,22 +116,13 @@ func TestChangesCountAtOnce(t *testing.T) {
 			if source == "file" {
 				// Only a real login can show this, and one serves for a second.
 				server(t).MustExec(t, db, "ALTER ROLE "+user+" PASSWORD 'new'")
-				eventually(t, func() bool { return strings.Contains(p.try(t, user, "pw", "dbname="+db), wrongPassword) })
+				pgtest.Eventually(t, "the old password is refused", func() bool { return strings.Contains(p.try(t, user, "pw", "dbname="+db), wrongPassword) })
 			} else {
 				after("ALTER ROLE $user PASSWORD 'new'", wrongPassword)
 			}
 			after("ALTER ROLE $user PASSWORD 'pw'", checked)
 			after("DROP OWNED BY $user; DROP ROLE $user", wrongPassword)
 		})
-	}
-}
-
-func eventually(t *testing.T, done func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(30 * time.Second); !done(); time.Sleep(20 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatal("timed out")
-		}
 	}
 }
 
@@ -223,7 +213,7 @@ func TestLookUpConnections(t *testing.T) {
 	}
 	p.expect(t, checked, user, "pw")
 	p.gate.Close()
-	eventually(t, func() bool { return count("*") == 0 })
+	pgtest.Eventually(t, "the look-up connections are closed", func() bool { return count("*") == 0 })
 }
 
 func TestServerDown(t *testing.T) {

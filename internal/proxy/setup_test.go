@@ -6,7 +6,6 @@ import (
 	"strconv"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
 
@@ -14,9 +13,6 @@ import (
 	"github.com/pgshunt/pgshunt/internal/proxytest"
 	"github.com/pgshunt/pgshunt/internal/stats"
 )
-
-// patience is how long a test waits for what should take moments.
-const patience = 30 * time.Second
 
 // rig is a proxy in front of a database of its own.
 type rig struct {
@@ -47,11 +43,7 @@ func (r *rig) count(counter stats.Counter) (sum int64) {
 
 func (r *rig) eventually(what string, holds func() bool) {
 	r.Helper()
-	for deadline := time.Now().Add(patience); !holds(); time.Sleep(time.Millisecond) {
-		if time.Now().After(deadline) {
-			r.Fatalf("never happened: %s; the pool is %+v", what, *r.Snapshot().Pools[0])
-		}
-	}
+	pgtest.Eventually(r.T, what, holds)
 }
 
 // value returns the first value of a Query's last result, and fails the test on an error.

@@ -317,7 +317,7 @@ func TestReadsSurviveAKilledServerConnection(t *testing.T) {
 
 func TestReadsInOneBatchDoNotEvictEachOtherForEver(t *testing.T) {
 	r := newRig(t, "pool: {mode: transaction, size: 2, prepared: 1}")
-	ctx, stop := context.WithTimeout(t.Context(), patience)
+	ctx, stop := context.WithTimeout(t.Context(), pgtest.Patience)
 	defer stop()
 	const clients, reads = 16, 50
 	var running sync.WaitGroup
@@ -374,13 +374,17 @@ func TestNoReadIsSharedWithoutItsSettings(t *testing.T) {
 		c.value(conn, "SET ROLE "+role)
 		c.warm(protocols[0], conn, read)
 		c.value(admin, "DROP ROLE "+role)
-		c.Reconnect(c.database) // or a connection that still has the role would serve
-		c.advance()
-		retries := c.count(stats.Retries)
-		got, err := protocols[0].run(t.Context(), conn, read, 1)
-		if err == nil {
-			t.Fatalf("got %q from a role that is gone", got)
+		for range 100 {
+			c.advance() // until the crowd takes it, the connection that still has the role serves
+			retries := c.count(stats.Retries)
+			got, err := protocols[0].run(t.Context(), conn, read, 1)
+			if err == nil {
+				t.Fatalf("got %q from a role that is gone", got)
+			}
+			if conn.IsClosed() {
+				return strings.Contains(err.Error(), "cannot apply this session's settings") && c.count(stats.Retries) > retries
+			}
 		}
-		return strings.Contains(err.Error(), "cannot apply this session's settings") && c.count(stats.Retries) > retries
+		return false
 	})
 }

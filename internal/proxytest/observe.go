@@ -6,23 +6,11 @@ import (
 	"strconv"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/pgshunt/pgshunt/internal/pgtest"
 )
-
-// Patience is how long a test waits for what should be quick, on a loaded machine.
-const Patience = 30 * time.Second
-
-// Eventually waits until the condition holds, or fails the test.
-func Eventually(tb testing.TB, what string, holds func() bool) {
-	tb.Helper()
-	for deadline := time.Now().Add(Patience); !holds(); time.Sleep(10 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			tb.Fatalf("gave up waiting until %s", what)
-		}
-	}
-}
 
 // Show runs a command on the console, and returns its rows by column name.
 func Show(tb testing.TB, console *pgx.Conn, command string) (rows []map[string]string) {
@@ -44,7 +32,7 @@ func Show(tb testing.TB, console *pgx.Conn, command string) (rows []map[string]s
 // Get fetches a path from the address of admin.listen.
 func Get(tb testing.TB, addr, path string) (status int, body string) {
 	tb.Helper()
-	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true}, Timeout: Patience}
+	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true}, Timeout: pgtest.Patience}
 	response, err := client.Get("http://" + addr + path)
 	if err != nil {
 		tb.Fatal(err)

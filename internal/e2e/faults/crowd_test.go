@@ -27,10 +27,10 @@ type crowd []net.Conn
 func gather(t *testing.T, addr string, size int, opening []byte) (c crowd) {
 	t.Helper()
 	for range size {
-		conn, err := net.DialTimeout("tcp", addr, proxytest.Patience)
+		conn, err := net.DialTimeout("tcp", addr, pgtest.Patience)
 		check(t, err)
 		_, err = conn.Write(opening)
-		check(t, errors.Join(err, conn.SetDeadline(time.Now().Add(proxytest.Patience))))
+		check(t, errors.Join(err, conn.SetDeadline(time.Now().Add(pgtest.Patience))))
 		c = append(c, conn)
 	}
 	return c
@@ -69,7 +69,7 @@ func TestGarbageUnderLoad(t *testing.T) {
 	sendGarbage(t, p.Addr(), rand.New(rand.NewPCG(1, 2)), 200)
 	l.expectFailures(0)
 	l.audit(pg.URL(database))
-	proxytest.Eventually(t, "nobody is counted", func() bool { return p.Snapshot().Clients+p.Snapshot().Strangers == 0 })
+	pgtest.Eventually(t, "nobody is counted", func() bool { return p.Snapshot().Clients+p.Snapshot().Strangers == 0 })
 }
 
 func TestSilentCrowd(t *testing.T) {
@@ -96,8 +96,8 @@ func TestSilenceAtThePasswordGivesWay(t *testing.T) {
 	t.Parallel()
 	p := proxytest.Start(t, serverConfig(pgtest.Shared(t).URL(""))+pooled+"limits: {clients: 3, login_timeout: 10m}")
 	defer gather(t, p.Addr(), 3, startupPacket).disperse()
-	proxytest.Eventually(t, "they fill the proxy", func() bool { return p.Snapshot().Clients == 3 })
-	proxytest.Eventually(t, "a real client gets in", func() bool { return visit(t, p.URL("postgres")) == nil })
+	pgtest.Eventually(t, "they fill the proxy", func() bool { return p.Snapshot().Clients == 3 })
+	pgtest.Eventually(t, "a real client gets in", func() bool { return visit(t, p.URL("postgres")) == nil })
 }
 
 func TestDescriptorsRunOut(t *testing.T) {
@@ -125,7 +125,7 @@ func TestDescriptorsRunOut(t *testing.T) {
 			}
 			check(t, run(t, pgtest.Connect(t, urlAt(s.addr, "pgshunt")), "SHOW POOLS"))
 			check(t, errors.Join(clients[0].Close(t.Context()), clients[1].Close(t.Context())))
-			proxytest.Eventually(t, "there is room again", func() bool { return visit(t, url) == nil })
+			pgtest.Eventually(t, "there is room again", func() bool { return visit(t, url) == nil })
 		})
 	}
 }
@@ -140,7 +140,7 @@ func TestAcceptFailsAndRecovers(t *testing.T) {
 	check(t, run(t, served, "BEGIN", "SELECT 1"))
 
 	hogs := gather(t, s.web, 100, nil)
-	proxytest.Eventually(t, "accept fails", func() bool {
+	pgtest.Eventually(t, "accept fails", func() bool {
 		gather(t, s.addr, 1, nil).disperse()
 		return strings.Contains(p.Log(), "cannot accept")
 	})
@@ -148,5 +148,5 @@ func TestAcceptFailsAndRecovers(t *testing.T) {
 	check(t, run(t, served, "SELECT 2"))
 	hogs.disperse()
 	check(t, <-query)
-	proxytest.Eventually(t, "logins work again", func() bool { return visit(t, url) == nil })
+	pgtest.Eventually(t, "logins work again", func() bool { return visit(t, url) == nil })
 }

@@ -65,7 +65,7 @@ func TestHostNameMoves(t *testing.T) {
 	awaitState(t, p, "up")
 
 	standInAddress.Store(&moved)
-	proxytest.Eventually(t, "the pool moves", func() bool { return value(t, idle, port) == fmt.Sprint(green.Port) })
+	pgtest.Eventually(t, "the pool moves", func() bool { return value(t, idle, port) == fmt.Sprint(green.Port) })
 	if got := value(t, busy, port); got != fmt.Sprint(blue.Port) {
 		t.Errorf("a transaction moved to port %s", got)
 	}
@@ -74,7 +74,7 @@ func TestHostNameMoves(t *testing.T) {
 		t.Errorf("after its transaction a client reached port %s", got)
 	}
 	direct := pgtest.Connect(t, green.URL("postgres"))
-	proxytest.Eventually(t, "the health check moves", func() bool {
+	pgtest.Eventually(t, "the health check moves", func() bool {
 		return value(t, direct, "SELECT count(*) FROM pg_stat_activity WHERE application_name = 'pgshunt' AND query LIKE '%pg_is_in_recovery()'") == "1"
 	})
 }

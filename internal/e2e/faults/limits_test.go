@@ -65,7 +65,7 @@ func TestIdleConnectionsGiveWayAtALimit(t *testing.T) {
 		p := proxytest.Start(t, serverConfig(pg.URL(""))+pooled+c.limit)
 		url := p.URLAs(c.user, c.password, "postgres")
 		check(t, run(t, pgtest.Connect(t, url), "SHOW work_mem"))
-		proxytest.Eventually(t, "the connection is idle", func() bool { return p.Snapshot().Pools[0].Idle == 1 })
+		pgtest.Eventually(t, "the connection is idle", func() bool { return p.Snapshot().Pools[0].Idle == 1 })
 		check(t, run(t, pgtest.Connect(t, url+c.params), "SHOW work_mem"))
 	}
 }
@@ -97,7 +97,7 @@ func TestLogsKeepSecrets(t *testing.T) {
 	refused(t, err, "22P02", secret)
 	refused(t, run(t, conn, "ALTER ROLE nobody PASSWORD '"+secret+"'"), pgerr.UndefinedObject, "")
 	refused(t, run(t, pgtest.Connect(t, p.URL("pgshunt")), "ALTER ROLE nobody PASSWORD '"+secret+"'"), pgerr.SyntaxError, "")
-	proxytest.Eventually(t, "the replica's failure is logged", func() bool { return strings.Contains(p.Log(), "replica=0") })
+	pgtest.Eventually(t, "the replica's failure is logged", func() bool { return strings.Contains(p.Log(), "replica=0") })
 	if log := p.Log(); strings.Contains(log, secret) || strings.Contains(log, pgtest.Password) || !strings.Contains(log, "login refused") {
 		t.Error("the log holds a secret, or lacks the refusals")
 	}

@@ -14,7 +14,6 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/pgshunt/pgshunt/internal/pgtest"
-	"github.com/pgshunt/pgshunt/internal/proxytest"
 )
 
 const (
@@ -133,7 +132,7 @@ func (l *load) awaitProgress() {
 		before[i] = l.done[i].Load()
 	}
 	for i := range before {
-		proxytest.Eventually(l.t, "every client makes progress", func() bool { return l.done[i].Load() >= before[i]+6 })
+		pgtest.Eventually(l.t, "every client makes progress", func() bool { return l.done[i].Load() >= before[i]+6 })
 	}
 }
 

@@ -83,7 +83,7 @@ func TestTakeOver(t *testing.T) {
 		next := s.start(t, plentyOfFiles, "--take-over")
 		old.await(t, "a new process has taken over")
 		seen := visits.Load()
-		proxytest.Eventually(t, "visits go on", func() bool { return visits.Load() > seen+2 || len(visitor) > 0 })
+		pgtest.Eventually(t, "visits go on", func() bool { return visits.Load() > seen+2 || len(visitor) > 0 })
 		if status, body := proxytest.Get(t, s.web, "/readyz"); status != http.StatusOK {
 			t.Errorf("readiness: %s", body)
 		}
@@ -107,7 +107,7 @@ func TestShutdownWithWorkInFlight(t *testing.T) {
 	url, direct := p.URL("postgres"), pgtest.Connect(t, pg.URL("postgres"))
 	rewritten, dialing, console := pgtest.Connect(t, url), pgtest.Connect(t, url), pgtest.Connect(t, p.URL("pgshunt"))
 	work := []<-chan error{background(func() error { return run(t, rewritten, "CREATE TABLE t ()") })}
-	proxytest.Eventually(t, "the plan runs", func() bool {
+	pgtest.Eventually(t, "the plan runs", func() bool {
 		return value(t, direct, "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'PgSleep'") == "1"
 	})
 	check(t, errors.Join(pg.Freeze(), p.Reload(p.Config(config+pooled))))
@@ -120,7 +120,7 @@ func TestShutdownWithWorkInFlight(t *testing.T) {
 	now, stop := context.WithCancel(t.Context())
 	stop()
 	stopped := background(func() error { return p.Shutdown(now) })
-	proxytest.Eventually(t, "it has stopped", func() bool { return len(stopped) > 0 })
+	pgtest.Eventually(t, "it has stopped", func() bool { return len(stopped) > 0 })
 	for _, ended := range work {
 		if <-ended == nil {
 			t.Error("a client was told that it had succeeded")

@@ -23,7 +23,7 @@ func TestHundredReloadsUnderLoad(t *testing.T) {
 		url := fmt.Sprintf("%s&connect_timeout=%d", pg.URL(""), 20+i/10) // every tenth replaces the server
 		check(t, p.Reload(p.Config(serverConfig(url)+fmt.Sprintf("pool: {mode: transaction, size: %d, share_reads: %t}", 2+i%5, i%3 > 0))))
 		tickets := l.tickets.Load()
-		proxytest.Eventually(t, "clients go on", func() bool { return l.tickets.Load() > tickets+4 })
+		pgtest.Eventually(t, "clients go on", func() bool { return l.tickets.Load() > tickets+4 })
 	}
 	l.expectFailures(0)
 	l.audit(pg.URL(database))
@@ -86,10 +86,10 @@ func TestReloadRedirectsLogins(t *testing.T) {
 	const patient = "pool: {mode: transaction, wait_timeout: 10m}"
 	p := proxytest.Start(t, serverConfig(failed.URL(""))+patient)
 	check(t, visit(t, p.URL("postgres")))
-	proxytest.Eventually(t, "it has left", func() bool { return p.Snapshot().Clients == 0 })
+	pgtest.Eventually(t, "it has left", func() bool { return p.Snapshot().Clients == 0 })
 	check(t, failed.Kill())
 	login := background(func() error { return visit(t, p.URL("postgres")) })
-	proxytest.Eventually(t, "the login waits", func() bool { return p.Snapshot().Clients == 1 })
+	pgtest.Eventually(t, "the login waits", func() bool { return p.Snapshot().Clients == 1 })
 	check(t, p.Reload(p.Config(serverConfig(pgtest.Shared(t).URL(""))+patient)))
 	check(t, <-login)
 }

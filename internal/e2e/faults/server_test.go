@@ -21,7 +21,7 @@ func hostList(first, second *pgtest.Server) string {
 
 func awaitWaiters(t *testing.T, p *proxytest.Proxy, count int) {
 	t.Helper()
-	proxytest.Eventually(t, "clients wait", func() bool {
+	pgtest.Eventually(t, "clients wait", func() bool {
 		waiting := 0
 		for _, pool := range p.Snapshot().Pools {
 			waiting += pool.Waiting
@@ -32,7 +32,7 @@ func awaitWaiters(t *testing.T, p *proxytest.Proxy, count int) {
 
 func awaitState(t *testing.T, p *proxytest.Proxy, state string) {
 	t.Helper()
-	proxytest.Eventually(t, "the primary is "+state, func() bool { return p.Snapshot().Nodes[0].State == state })
+	pgtest.Eventually(t, "the primary is "+state, func() bool { return p.Snapshot().Nodes[0].State == state })
 }
 
 // switchOver does what a failover manager does: it stops a primary, whose last
@@ -40,7 +40,7 @@ func awaitState(t *testing.T, p *proxytest.Proxy, state string) {
 func switchOver(t *testing.T, primary, standby *pgtest.Server) {
 	t.Helper()
 	conn := pgtest.Connect(t, primary.URL("postgres"))
-	proxytest.Eventually(t, "the standby streams", func() bool {
+	pgtest.Eventually(t, "the standby streams", func() bool {
 		return value(t, conn, "SELECT count(*) FROM pg_stat_replication WHERE state = 'streaming'") == "1"
 	})
 	check(t, errors.Join(conn.Close(t.Context()), primary.Stop(), standby.Promote(t.Context())))
@@ -105,7 +105,7 @@ func TestConnectionsThatDieSilently(t *testing.T) {
 		return run(t, conn, statement+" -- doomed")
 	}
 	// Until the catalog has loaded, no statement is known to be a read.
-	proxytest.Eventually(t, "a read is run again", func() bool { return onDeadConnection("SELECT * FROM t") == nil })
+	pgtest.Eventually(t, "a read is run again", func() bool { return onDeadConnection("SELECT * FROM t") == nil })
 	if err := onDeadConnection("INSERT INTO t VALUES (1)"); !fatal(err, pgerr.ConnectionFailure) {
 		t.Errorf("a write of unknown outcome ended with %v", err)
 	}
@@ -164,7 +164,7 @@ func TestReplicaLossCostsNothing(t *testing.T) {
 			return proxytest.Scrape(t, p.AdminAddr().String()).Sum("pgshunt_queries_total", "replica1")
 		}
 		before := reads()
-		proxytest.Eventually(t, "the replica takes reads", func() bool { return reads() > before })
+		pgtest.Eventually(t, "the replica takes reads", func() bool { return reads() > before })
 	}
 	awaitReplicaReads()
 	if lag := proxytest.Scrape(t, p.AdminAddr().String()).Sum("pgshunt_replica_lag_seconds", "replica1"); lag <= 0 {
@@ -225,7 +225,7 @@ func TestPlannedSwitchoverUnderPgbench(t *testing.T) {
 				out, err = pgbench(p.URL("postgres"), fmt.Sprintf("-n -c 8 -j 8 -t %d -R 200 -b tpcb-like -b select-only %s", transactions, c.flags)).CombinedOutput()
 				return err
 			})
-			proxytest.Eventually(t, "pgbench writes", func() bool { return value(t, watcher, "SELECT count(*) >= 10 FROM pgbench_history") == "true" })
+			pgtest.Eventually(t, "pgbench writes", func() bool { return value(t, watcher, "SELECT count(*) >= 10 FROM pgbench_history") == "true" })
 			check(t, run(t, console, "PAUSE"))
 			before := value(t, watcher, "SELECT count(*) FROM pgbench_history")
 			switchOver(t, primary, standby)
@@ -263,7 +263,7 @@ func TestPasswordChange(t *testing.T) {
 
 	// The pool cannot grow, but what it has still serves.
 	waited := background(func() error { return run(t, waiter, "SELECT txid_current()") })
-	proxytest.Eventually(t, "a dial fails", func() bool { return strings.Contains(p.Log(), "cannot connect to server") })
+	pgtest.Eventually(t, "a dial fails", func() bool { return strings.Contains(p.Log(), "cannot connect to server") })
 	check(t, errors.Join(run(t, holder, "COMMIT"), <-waited))
 
 	// With nothing left, a client is ended, so that it logs in again. That mends the rest.

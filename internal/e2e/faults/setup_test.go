@@ -15,7 +15,6 @@ import (
 	"github.com/pgshunt/pgshunt/internal/cli"
 	"github.com/pgshunt/pgshunt/internal/pgerr"
 	"github.com/pgshunt/pgshunt/internal/pgtest"
-	"github.com/pgshunt/pgshunt/internal/proxytest"
 )
 
 const (
@@ -66,7 +65,7 @@ func value(t *testing.T, conn *pgx.Conn, query string) (text string) {
 
 // visit logs in, runs a query and leaves.
 func visit(t *testing.T, url string) error {
-	ctx, stop := context.WithTimeout(t.Context(), proxytest.Patience)
+	ctx, stop := context.WithTimeout(t.Context(), pgtest.Patience)
 	defer stop()
 	conn, err := pgx.Connect(ctx, url)
 	if err != nil {
@@ -89,7 +88,7 @@ func sleeper(t *testing.T, pg *pgtest.Server, conn *pgx.Conn) <-chan error {
 	query := fmt.Sprintf("SELECT pg_sleep(100), %d", conn.PgConn().PID())
 	done := background(func() error { return run(t, conn, query) })
 	direct := pgtest.Connect(t, pg.URL("postgres"))
-	proxytest.Eventually(t, "the query runs", func() bool {
+	pgtest.Eventually(t, "the query runs", func() bool {
 		return value(t, direct, "SELECT count(*) FROM pg_stat_activity WHERE state = 'active' AND query = '"+query+"'") == "1"
 	})
 	return done
@@ -153,10 +152,10 @@ func (s site) start(t *testing.T, files int, flags ...string) process {
 
 func (p process) await(t *testing.T, text string) {
 	t.Helper()
-	proxytest.Eventually(t, "the log has "+text, func() bool { return strings.Contains(p.Log(), text) })
+	pgtest.Eventually(t, "the log has "+text, func() bool { return strings.Contains(p.Log(), text) })
 }
 
 func (p process) awaitExit(t *testing.T) {
 	t.Helper()
-	proxytest.Eventually(t, "the process exits", func() bool { return syscall.Kill(p.PID, 0) != nil })
+	pgtest.Eventually(t, "the process exits", func() bool { return syscall.Kill(p.PID, 0) != nil })
 }
