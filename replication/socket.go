@@ -26,8 +26,8 @@ const (
 	minPause  = time.Millisecond
 	// loopbackWindow is the size that Linux starts with, so nothing shrinks.
 	loopbackWindow = 64 << 10
-	// loopbackPause is reached only by a long backlog of small messages.
-	loopbackPause = 64 * time.Millisecond
+	// A longer loopbackPause suits one-row transactions, but starves a handler of bulk changes.
+	loopbackPause = 16 * time.Millisecond
 )
 
 // socket lies beneath any TLS, which hands over one message a read and so hides
