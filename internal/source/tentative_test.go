@@ -1,16 +1,9 @@
 package source_test
 
-import (
-	"testing"
-
-	"github.com/pgshunt/pgshunt/internal/pgtest"
-)
+import "testing"
 
 // smallBlocks makes a transaction of some hundreds of rows a large one.
 var smallBlocks = map[string]string{"logical_decoding_work_mem": "64kB"}
-
-// blockUpstream is for one test at a time, since an open transaction holds up new slots.
-var blockUpstream = pgtest.Lazy(pgtest.Options{Logical: true, Settings: smallBlocks})
 
 // TestUncommittedTransactions has a transaction reach the target, and only then go on.
 func TestUncommittedTransactions(t *testing.T) {
@@ -23,44 +16,46 @@ func TestUncommittedTransactions(t *testing.T) {
 		refused = "INSERT INTO t SELECT generate_series(-3000, -1), repeat('x', 1900)"
 		writing = "SELECT count(*) FROM pg_locks WHERE relation = 't'::regclass AND mode = 'RowExclusiveLock' AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"
 	)
-	for name, carryOn := range map[string]func(r *rig, writer *site){
-		"commit":    func(_ *rig, writer *site) { writer.run(more, "COMMIT") },
-		"rollback":  func(_ *rig, writer *site) { writer.run("ROLLBACK") },
-		"savepoint": func(_ *rig, writer *site) { writer.run("SAVEPOINT a", more, "ROLLBACK TO a", "COMMIT") },
-		"overtaken": func(r *rig, writer *site) {
+	r := newRig(t, options{upstream: privateServer(t, smallBlocks)})
+	r.follow("CREATE TABLE t (id int PRIMARY KEY, pad text)", "")
+	r.target.run("ALTER TABLE t ADD CHECK (id >= 0)")
+	writer := r.up.another()
+	for name, carryOn := range map[string]func(){
+		"commit":    func() { writer.run(more, "COMMIT") },
+		"rollback":  func() { writer.run("ROLLBACK") },
+		"savepoint": func() { writer.run("SAVEPOINT a", more, "ROLLBACK TO a", "COMMIT") },
+		"overtaken": func() {
 			r.up.run("INSERT INTO t VALUES (0, 'first')")
 			r.target.await("SELECT id FROM t", "0")
 			writer.run("UPDATE t SET pad = 'second' WHERE id = 0", "COMMIT")
 		},
-		"restart": func(r *rig, writer *site) {
+		"restart": func() {
 			r.stop()
 			r.start()
 			writer.run(more, "COMMIT")
 		},
-		"altered": func(r *rig, writer *site) {
+		"altered": func() {
 			writer.run("ALTER TABLE t ADD extra int", more)
 			r.target.await(writing, "0")
 			writer.run("ROLLBACK")
 		},
-		"refused": func(r *rig, writer *site) {
+		"refused": func() {
 			writer.run(refused)
 			r.target.await(writing, "0")
 			writer.run("ROLLBACK")
 		},
 	} {
-		t.Run(name, func(t *testing.T) {
-			r := newRig(t, options{upstream: blockUpstream(t)})
-			r.follow("CREATE TABLE t (id int PRIMARY KEY, pad text)", "")
-			r.target.run("ALTER TABLE t ADD CHECK (id >= 0)")
-			writer := r.up.another()
-			writer.run(open)
-			r.target.await(writing, "1")
-			r.target.expect("SELECT count(*) FROM t", "0")
-			carryOn(r, writer)
-			r.up.run("INSERT INTO t VALUES (5000, 'last')")
-			r.converge("t")
-			r.expectStreamed()
-			r.drop()
-		})
+		t.Log(name)
+		writer.run(open)
+		r.target.await(writing, "1")
+		r.target.expect("SELECT count(*) FROM t", "0")
+		carryOn()
+		r.up.run("INSERT INTO t VALUES (5000, 'last')")
+		r.converge("t")
+		r.up.run("DELETE FROM t")
+		r.converge("t")
+		r.expectStreamed()
+		r.stop() // a new session asks for blocks again
+		r.start()
 	}
 }
