@@ -96,18 +96,24 @@ routes: [{commands: [SHOW], to: second}, {to: main}]`, server(t).URL("")))
 	w.want(w.admin.value(`SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()`), "2")
 }
 
-func TestACancelWhileWaitingForASnapshotLeavesTheClientConnected(t *testing.T) {
+func TestOnlyTheClientsOwnQueryWaitsForASafeSnapshot(t *testing.T) {
+	const modes = " ISOLATION LEVEL SERIALIZABLE, READ ONLY, DEFERRABLE"
 	sameAsDirect(t, func(w *world) {
 		w.admin.exec("CREATE TABLE t (n int)")
-		a, b := w.dial(), w.dial()
-		b.exec("INSERT INTO t VALUES (1)")
 		writer := dial(t, server(t).URL(w.admin.value("SELECT current_database()")))
 		writer.exec("BEGIN ISOLATION LEVEL SERIALIZABLE", "INSERT INTO t VALUES (2)")
-		a.exec("BEGIN ISOLATION LEVEL SERIALIZABLE READ ONLY DEFERRABLE")
-		a.send(query("TABLE t"))
-		w.until("EXISTS (SELECT FROM pg_stat_activity WHERE wait_event = 'SafeSnapshot')")
-		a.cancel()
-		w.want(a.await(), "E 57014", "Z E")
+		for _, opening := range [][]string{{"BEGIN" + modes}, {"SET SESSION CHARACTERISTICS AS TRANSACTION" + modes, "SHOW work_mem", "BEGIN"}} {
+			a, b := w.dial(), w.dial("search_path", "public")
+			for _, sql := range opening {
+				b.exec("INSERT INTO t VALUES (1)")
+				a.exec(sql)
+			}
+			a.send(query("TABLE t"))
+			w.until("EXISTS (SELECT FROM pg_stat_activity WHERE wait_event = 'SafeSnapshot')")
+			a.cancel()
+			w.want(a.await(), "E 57014", "Z E")
+			a.exec("ROLLBACK")
+		}
 		writer.exec("ROLLBACK")
 	})
 }

@@ -150,3 +150,48 @@ func TestAStatementKeepsItsParameterTypes(t *testing.T) {
 		}
 	})
 }
+
+func TestAStatementKeepsItsFunctionAmongNewOverloads(t *testing.T) {
+	sameAsDirect(t, func(w *world) {
+		w.admin.exec("CREATE FUNCTION f(int) RETURNS int LANGUAGE sql AS 'SELECT 1'")
+		a, b := w.dial(), w.dial()
+		a.do(parse("s", "SELECT f($1)"), syncMessage)
+		w.admin.exec("CREATE FUNCTION f(bigint) RETURNS int LANGUAGE sql AS 'SELECT 2'")
+		b.exec("DEALLOCATE ALL")
+		w.want(a.do(run("s", "1"), syncMessage), "D 1")
+	})
+}
+
+func TestAStatementParsedUnderOtherSettingsServesNoOneElse(t *testing.T) {
+	const sql = "SELECT '01/02/2020'::date, * FROM fixed"
+	p, db := startProxy(t, poolOfOne), newRandomDatabase(t)
+	warmUp(t, p, db) // so that the statement is known to be a plain read
+	a, b := dial(t, p.URL(db)), dial(t, p.URL(db))
+	a.do(parse("s", sql), syncMessage)
+	a.exec("SET DateStyle = 'ISO, DMY'")
+	server(t).MustExec(t, db, "ALTER TABLE fixed ADD m int")
+	b.do(parse("s", sql), syncMessage)
+	want(t, a.do(run("s"), syncMessage), "E 0A000")
+	want(t, b.do(run("s"), syncMessage), "D 2020-01-02")
+}
+
+func TestAnyStatementCanFollowAnotherClientsWrite(t *testing.T) {
+	sameAsDirect(t, func(w *world) {
+		w.admin.exec("CREATE TABLE t (n serial)", "CREATE PROCEDURE p() LANGUAGE plpgsql AS $$BEGIN COMMIT; END$$")
+		a, b := w.dial(), w.dial()
+		a.do(parse("b", "BEGIN"), parse("c", "COMMIT"), parse("d", "DISCARD SEQUENCES"), syncMessage)
+		for _, sql := range []string{
+			"VACUUM t", "CALL p()", "LOCK t", "COMMIT", "SET TRANSACTION ISOLATION LEVEL SERIALIZABLE", "", "nonsense",
+			"SELECT name FROM pg_prepared_statements ORDER BY 1", "DISCARD ALL", "SELECT lastval()",
+		} {
+			for _, messages := range [][][]byte{{query(sql)}, {extended(sql), syncMessage}} {
+				b.exec("INSERT INTO t DEFAULT VALUES")
+				a.do(messages...)
+				b.exec("INSERT INTO t DEFAULT VALUES")
+				a.do(run("b"), syncMessage)
+				a.do(messages...)
+				a.do(run("c"), run("d"), syncMessage, query("ROLLBACK"))
+			}
+		}
+	})
+}

@@ -116,7 +116,8 @@ func (s *session) enterBatch(sh *shape, whole bool) bool {
 	if s.begin != nil {
 		whole = !s.begin.deferrable
 	}
-	s.read.pool, s.takesPrefix = n.pool, whole && sh.takesSnapshot()
+	s.read.pool = n.pool
+	s.takesPrefix = whole && sh.takesSnapshot() && !s.settings.Has("default_transaction_deferrable")
 	b, c := s.obtain(n, s)
 	if b == nil {
 		s.claim, s.phase = c, acquiring

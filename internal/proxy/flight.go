@@ -110,13 +110,13 @@ func (f *flight) send(s *session) {
 		f.board(s, nil)
 		return
 	}
-	out := b.conn.Out()
-	p = b.addStatement(r.handle)
+	p = s.file(b, r.handle)
+	out, body := b.conn.Out(), r.handle.typedBody()
 	for _, stale := range b.statements.stale {
 		out.B = codec.AppendClose(out.B, codec.KindStatement, stale.name)
 	}
 	b.statements.stale = nil
-	out.B = append(appendParseName(out.B, p.name, r.handle.body), r.handle.body...)
+	out.B = append(appendParseName(out.B, p.name, body), body...)
 	out.B = codec.AppendSync(codec.AppendDescribe(out.B, codec.KindStatement, p.name))
 	f.board(s, p)
 }

@@ -13,7 +13,8 @@ import (
 type prefix struct{ handle }
 
 var (
-	beginPrefix   = newPrefix("BEGIN")
+	// The session's default might make the next statement wait for a safe snapshot.
+	beginPrefix   = newPrefix("BEGIN ISOLATION LEVEL READ COMMITTED")
 	commitPrefix  = newPrefix("COMMIT")
 	discardPrefix = newPrefix("DISCARD SEQUENCES")
 )

@@ -1,7 +1,6 @@
 package proxy
 
 import (
-	"bytes"
 	"encoding/binary"
 	"slices"
 
@@ -54,33 +53,20 @@ func (p *prepared) serves(h *handle) bool {
 	return p.signature == h.signature
 }
 
-// verdict is what becomes of a statement that has just been parsed again.
-type verdict uint8
+// typedBody is the body of a Parse that keeps the parameter types that were
+// first inferred, as a server does whatever becomes of the schema.
+func (h *handle) typedBody() []byte {
+	if h.signature == 0 {
+		return h.body
+	}
+	return slices.Concat(h.body[:len(h.sql())+1], h.parameterTypes)
+}
 
-const (
-	usable verdict = iota
-	// retyped must be parsed once more.
-	retyped
-	refused
-)
-
-// judge decides whether the client may use p, which has been parsed from the
-// handle's text. If not, it has either mended the handle or refused the message.
-func (s *session) judge(h *handle, p *prepared) verdict {
-	if c := h.shape.command; c == router.Fetch || c == router.Execute { // these promise no result type
+// accept reports whether the client may use p, which has been parsed from the
+// handle's text. If not, it has refused the message.
+func (s *session) accept(h *handle, p *prepared) bool {
+	if c := h.shape.command; !p.serves(h) && (c == router.Fetch || c == router.Execute) { // these promise no result type
 		h.signature = p.signature
 	}
-	text := h.body[:len(h.sql())+1]
-	switch {
-	case p.serves(h):
-		return usable
-	case bytes.Equal(h.body[len(text):], h.parameterTypes):
-		s.refuse(errResultChanged)
-		return refused
-	}
-	// A server keeps the parameter types that it first inferred.
-	if h.body = slices.Concat(text, h.parameterTypes); h.statement != nil {
-		h.statement = s.worker.statementFor(h.body)
-	}
-	return retyped
+	return p.serves(h) || s.refuse(errResultChanged)
 }

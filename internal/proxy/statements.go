@@ -215,17 +215,22 @@ func (b *backend) addStatement(h *handle) *prepared {
 	return b.statements.add(h, proxy.namePrefix, proxy.config().Pool.Prepared)
 }
 
+// file is addStatement for one of the client's, under the settings that it has now.
+func (s *session) file(b *backend, h *handle) *prepared {
+	h.settings = s.parseSettings()
+	return b.addStatement(h)
+}
+
 // prepare parses the handle's statement on b, and learns its signature. If the
 // Parse is shown, it succeeds or fails with the Describe that is sent for that.
 func (b *backend) prepare(h *handle, to audience) {
-	h.settings = b.client.parseSettings()
-	p := b.addStatement(h)
+	p := b.client.file(b, h)
 	parse := request{audience: to, prepared: p, joined: to == shown}
 	if parse.joined {
 		parse.handle = h
 	}
 	b.closeStale()
-	b.sendParse(p.name, h.body, parse)
+	b.sendParse(p.name, h.typedBody(), parse)
 	b.sendDescribe(codec.KindStatement, p.name, request{audience: hidden, prepared: p, handle: h, joined: parse.joined})
 }
 
@@ -234,22 +239,15 @@ func (b *backend) prepare(h *handle, to audience) {
 // changed, and then the client must get an error and not rows of another type.
 func (s *session) resolve(h *handle) *prepared {
 	b := s.active
-	p := b.statements.findOrMove(h, s.parseSettings())
-	fresh := p != nil && p == b.lease.fresh
-	if b.lease.fresh = nil; p != nil && p.serves(h) {
-		return p
-	}
-	if fresh {
-		switch s.judge(h, p) {
-		case usable:
+	switch p := b.statements.findOrMove(h, s.parseSettings()); {
+	case p != nil && (p.serves(h) || p == b.lease.fresh):
+		if b.lease.fresh = nil; s.accept(h, p) {
 			return p
-		case refused:
-			return nil
-		case retyped:
 		}
+	default:
+		b.prepare(h, hidden)
+		b.lease.fresh = b.requests.last().prepared
+		s.drained()
 	}
-	b.prepare(h, hidden)
-	b.lease.fresh = b.requests.last().prepared
-	s.drained()
 	return nil
 }

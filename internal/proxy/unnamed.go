@@ -82,18 +82,16 @@ func (s *session) ensureUnnamed(h *handle) bool {
 		b.sendClose(codec.KindStatement, "", request{audience: hidden})
 		b.unnamed = 0
 	case b.unnamed != h.id:
-		b.sendParse("", h.body, request{audience: hidden})
+		b.sendParse("", h.typedBody(), request{audience: hidden})
 		b.unnamed, b.batch.unsettled = h.id, true
 		if h.signature != 0 {
 			b.reparsed = prepared{madeFor: h.id}
 			b.sendDescribe(codec.KindStatement, "", request{audience: hidden, prepared: &b.reparsed})
 			return s.drained()
 		}
-	case b.reparsed.madeFor == h.id:
-		if v := s.judge(h, &b.reparsed); v != usable {
-			b.unnamed = 0 // even if it is refused, the schema may change back
-			return v == retyped && s.ensureUnnamed(h)
-		}
+	case b.reparsed.madeFor == h.id && !s.accept(h, &b.reparsed):
+		b.unnamed = 0 // the schema may change back
+		return false
 	}
 	return true
 }

@@ -96,7 +96,7 @@ func (q *Inquiry) SQL() string {
 		}
 		rows[i] = "(" + value + ", " + asked.condition + ")"
 	}
-	return "VALUES " + strings.Join(rows, ", ")
+	return promptly + "VALUES " + strings.Join(rows, ", ")
 }
 
 // Finding is the answer to an Inquiry.

@@ -21,6 +21,9 @@ const (
 	readOnly        = "default_transaction_read_only"
 
 	guardSQL = "SET " + readOnly + " = on"
+	// promptly begins each Query that may take a snapshot. Under the session's
+	// defaults that could mean a wait for other transactions.
+	promptly = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; "
 
 	// defined stands for the value of a custom setting that has been reset: it
 	// exists, and has its default. No real value holds a NUL.
@@ -125,7 +128,7 @@ func (s *Settings) RestoreSQL(guard bool) string {
 	if guard {
 		statements = append(statements, guardSQL)
 	}
-	return strings.Join(statements, "; ")
+	return promptly + strings.Join(statements, "; ")
 }
 
 // RelabelSQL is RestoreSQL for a connection that already has the Planning
@@ -161,7 +164,7 @@ func (s *Settings) ChangeSQL(from *Settings) string {
 			statements = append(statements, s.setSQL(name, false))
 		}
 	}
-	return strings.Join(statements, "; ")
+	return promptly + strings.Join(statements, "; ")
 }
 
 // portable is the settings that are carried to a server that is not PostgreSQL.

@@ -97,7 +97,7 @@ func TestAnySettingsCanBeReachedFromAnyOthers(t *testing.T) {
 	conn := connect(t)
 	for from := range maps.Values(cases) {
 		for want, to := range cases {
-			for _, sql := range []string{to.RestoreSQL(false), "SELECT;" + to.ChangeSQL(from)} {
+			for _, sql := range []string{to.RestoreSQL(false), to.ChangeSQL(from)} {
 				exec(t, conn, from.RestoreSQL(false))
 				exec(t, conn, sql)
 				if got := string(exec(t, conn, show)[0][0]); got != want {
