@@ -111,19 +111,19 @@ func (s *session) enterBatch(sh *shape, whole bool) bool {
 	if sh.Effects&router.ReadsSequence != 0 {
 		n.prefer = s.lastWriter
 	}
-	// A prefix fixes the snapshot, so the text must be about to do that too, and
-	// without a wait. Outside a block no Query may follow one: see backend.expect.
+	// Discarding fixes the snapshot, so the text must be about to do that too, and
+	// without a wait. Outside a block no Query may follow it: see backend.expect.
 	if s.begin != nil {
 		whole = !s.begin.deferrable
 	}
 	s.read.pool = n.pool
-	s.takesPrefix = whole && sh.takesSnapshot() && !s.settings.Has("default_transaction_deferrable")
+	s.inlineDiscard = whole && sh.takesSnapshot() && !s.settings.Has("default_transaction_deferrable")
 	b, c := s.obtain(n, s)
 	if b == nil {
 		s.claim, s.phase = c, acquiring
 		return false
 	}
-	s.activate(b, s.takesPrefix)
+	s.activate(b, s.inlineDiscard)
 	return true
 }
 
@@ -195,7 +195,7 @@ func (s *session) granted(b *backend) {
 		s.flyAlone(b)
 		return
 	}
-	s.activate(b, s.takesPrefix)
+	s.activate(b, s.inlineDiscard)
 	s.resume()
 	b.conn.Hold()
 }

@@ -103,7 +103,7 @@ func (p *connPool) greet(ctx context.Context, client *login.Client, conn *upstre
 		}
 		if found == nil {
 			err = p.withRoom(logIn)
-		} else if upstream.Transient(logIn()) || pgerr.Code(err) == pgerr.TooManyConnections {
+		} else if err = logIn(); upstream.Transient(err) || pgerr.Code(err) == pgerr.TooManyConnections {
 			return found, nil // the client can wait for the server in the pool, like those already in
 		}
 		if err != nil {

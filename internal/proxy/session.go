@@ -56,9 +56,9 @@ type session struct {
 	status codec.TxStatus
 	// skipping follows an error of the proxy's own in the extended protocol, until Sync.
 	skipping bool
-	// takesPrefix says that the statement which a connection is sought for can
-	// follow one of the proxy's own in the same transaction.
-	takesPrefix bool
+	// inlineDiscard says that the statement which a connection is sought for can
+	// follow DISCARD SEQUENCES in the same transaction.
+	inlineDiscard bool
 	// dropping says that the message being streamed is not for the server.
 	dropping bool
 	// beginPortal says that the deferred BEGIN is the client's unnamed portal.
