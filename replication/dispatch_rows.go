@@ -14,7 +14,7 @@ func (d *dispatcher) onInsert(ctx context.Context, data []byte) error {
 	if err != nil {
 		return err
 	}
-	c, err := d.startChange(ctx, OpInsert, m.RelationOID)
+	c, err := d.startChange(ctx, OpInsert, m.XID, m.RelationOID)
 	if c == nil {
 		return err
 	}
@@ -39,7 +39,7 @@ func (d *dispatcher) onUpdate(ctx context.Context, data []byte) error {
 	if err != nil {
 		return err
 	}
-	c, err := d.startChange(ctx, OpUpdate, m.RelationOID)
+	c, err := d.startChange(ctx, OpUpdate, m.XID, m.RelationOID)
 	if c == nil {
 		return err
 	}
@@ -62,7 +62,7 @@ func (d *dispatcher) onDelete(ctx context.Context, data []byte) error {
 	if err != nil {
 		return err
 	}
-	c, err := d.startChange(ctx, OpDelete, m.RelationOID)
+	c, err := d.startChange(ctx, OpDelete, m.XID, m.RelationOID)
 	if c == nil {
 		return err
 	}
@@ -108,7 +108,12 @@ func (d *dispatcher) existingRow(ctx context.Context, rel *relation, values [][]
 }
 
 // startChange returns a Change with empty rows, or nil if it is not to be delivered.
-func (d *dispatcher) startChange(ctx context.Context, op Operation, oid uint32) (*Change, error) {
+func (d *dispatcher) startChange(ctx context.Context, op Operation, xid, oid uint32) (*Change, error) {
+	if d.tx.Tentative && xid != d.tx.XID {
+		// The row is a savepoint's, and the server does not report the rollback of one
+		// that it has read back from disk.
+		return nil, ErrAwaitCommit
+	}
 	if !d.next(op) {
 		return nil, nil
 	}

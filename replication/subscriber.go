@@ -60,8 +60,8 @@ type Options struct {
 	// Withdraw, if set, lets a large transaction be delivered as the server reads it,
 	// before it is known to commit. It is then [Transaction.Tentative], has only rows,
 	// and ends in either Commit or Withdraw, which must undo all since its Begin. It
-	// is withdrawn if any of it rolls back, it stalls, or another transaction comes
-	// first, and is delivered again in the ordinary way if it commits.
+	// is withdrawn if it rolls back, writes under a savepoint, stalls, or another
+	// transaction comes first, and is delivered again in the ordinary way if it commits.
 	Withdraw func(context.Context, *Transaction) error
 	// NoReconnect returns the error when the connection is lost.
 	NoReconnect bool

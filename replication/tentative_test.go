@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/pgshunt/pgshunt/internal/pgtest"
@@ -14,8 +15,9 @@ import (
 // speculator records events, with each run of inserts into a table as one line.
 type speculator struct {
 	recorder
-	table string
-	rows  int
+	table    string
+	rows     int
+	afterRow func()
 }
 
 func (s *speculator) note(line string) error {
@@ -35,7 +37,9 @@ func (s *speculator) Begin(_ context.Context, tx *replication.Transaction) error
 
 func (s *speculator) Insert(_ context.Context, c *replication.Change) error {
 	s.table = c.Table.Name
-	s.rows++
+	if s.rows++; s.afterRow != nil {
+		s.afterRow()
+	}
 	return nil
 }
 
@@ -70,7 +74,7 @@ func TestTentativeTransactions(t *testing.T) {
 		want  string
 	}{
 		"alone":            {[]string{oneRow, manyRows, manyRows}, "begin, 1 in t, commit, tentative, 2000 in t, commit, tentative, 2000 in t, commit"},
-		"a kept savepoint": {[]string{"BEGIN; SAVEPOINT a", manyRows, "RELEASE a", oneRow, "COMMIT"}, "tentative, 2001 in t, commit"},
+		"a kept savepoint": {[]string{"BEGIN; SAVEPOINT a", manyRows, "RELEASE a", oneRow, "COMMIT"}, "begin, 2001 in t, commit"},
 		"among unpublished": {
 			[]string{manyHidden, "BEGIN", manyRows, "other:" + manyHidden, "other:BEGIN;" + manyHidden + "; ROLLBACK", manyRows, "COMMIT"},
 			"tentative, 4000 in t, commit",
@@ -139,4 +143,28 @@ func TestTentativeTransactionIsCutShort(t *testing.T) {
 			expectLines(t, s.lines, strings.Split("tentative, withdraw, "+c.want, ", ")...)
 		})
 	}
+}
+
+// The server forgets having sent a savepoint's rows if it read more than 4096 of its
+// changes back from disk, and then says nothing when it rolls back.
+func TestSpilledSavepointRollsBack(t *testing.T) {
+	t.Parallel()
+	u, s := speculating(t)
+	u.exec("ALTER TABLE t ADD pad text, ALTER pad SET STORAGE EXTERNAL")
+	u.exec("BEGIN", oneRow, "SAVEPOINT a", "INSERT INTO t VALUES (1, repeat('x', 9000000))") // in 4500 chunks
+	u.another().exec("INSERT INTO hidden VALUES (0)")                                        // which flushes the WAL
+	finish := sync.OnceFunc(func() { u.exec("ROLLBACK TO a", "COMMIT") })
+	s.afterRow = func() {
+		if s.rows == 2 {
+			finish()
+		}
+	}
+	s.after = func(line string) error {
+		if line == "withdraw" {
+			finish()
+		}
+		return stopAt("commit")(line)
+	}
+	expectError(t, u.background(u.subscriber(), s)(), errCaughtUp, "")
+	expectLines(t, s.lines, "tentative", "withdraw", "begin", "1 in t", "commit")
 }
