@@ -16,7 +16,8 @@ type Handler interface {
 	Origin(context.Context, *Transaction) error
 	// Type precedes Relation, once for each column whose type is not built in.
 	Type(context.Context, *Type) error
-	// Relation precedes a table's first change, and its first under a new definition.
+	// Relation precedes a table's first change, and its first under a new definition
+	// or after [Options.Withdraw].
 	Relation(context.Context, *Table) error
 
 	Insert(context.Context, *Change) error

@@ -134,6 +134,9 @@ func (d *dispatcher) endStream(ctx context.Context, cause error) error {
 	}
 	begun := d.state == txBegun
 	if d.state = txNone; begun {
+		for _, rel := range d.relations {
+			rel.announced = false // the handler may undo, or have refused, what it was told
+		}
 		if err := d.opts.Withdraw(ctx, &d.tx); err != nil {
 			return handlerError{err}
 		}

@@ -168,3 +168,21 @@ func TestSpilledSavepointRollsBack(t *testing.T) {
 	expectError(t, u.background(u.subscriber(), s)(), errCaughtUp, "")
 	expectLines(t, s.lines, "tentative", "withdraw", "begin", "1 in t", "commit")
 }
+
+// Withdraw undoes what the handler did in Relation too.
+func TestTablesAreDescribedAgainAfterWithdrawal(t *testing.T) {
+	t.Parallel()
+	u, s := speculating(t)
+	u.exec("BEGIN", manyRows)
+	u.another().exec(oneRow)
+	u.exec("COMMIT")
+	s.after = func(line string) error {
+		if line == "withdraw" {
+			s.tables = nil
+		}
+		return nil
+	}
+	if err := u.run(s); err != nil || !slices.Contains(s.lines, "withdraw") || len(s.tables) != 1 {
+		t.Errorf("%d tables described after %q: %v", len(s.tables), s.lines, err)
+	}
+}
