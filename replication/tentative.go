@@ -117,13 +117,20 @@ func (d *dispatcher) checkQuiet(now time.Time) error {
 	return nil
 }
 
+// blamesBlock reports whether a failure may lie in a row that never commits, and
+// the slot is still there to find out. The server drops a temporary one as it fails.
+func (d *dispatcher) blamesBlock(err error) bool {
+	return d.inBlock() && (errors.Is(err, ErrPartialInsert) || d.opts.Slot != "" && sqlState(err) != "" && !transient(err))
+}
+
 // endStream withdraws any tentative transaction. It takes the error that ended
 // the stream, and returns the one to act on.
 func (d *dispatcher) endStream(ctx context.Context, cause error) error {
-	d.blocks.xid, d.blocks.quietSince = 0, time.Time{}
 	failed, inHandler := errors.AsType[handlerError](cause)
+	doubtful := !inHandler && d.blamesBlock(cause)
+	d.blocks.xid, d.blocks.quietSince = 0, time.Time{}
 	switch {
-	case errors.Is(cause, ErrAwaitCommit), d.tentative() && errors.Is(failed.error, ErrAwaitCommit):
+	case doubtful, errors.Is(cause, ErrAwaitCommit), d.tentative() && errors.Is(failed.error, ErrAwaitCommit):
 		d.blocks.wanted, d.blocks.rest = false, max(firstRest, 2*d.blocks.rest)
 		cause = errRestart
 	case inHandler || ctx.Err() != nil:

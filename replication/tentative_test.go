@@ -186,3 +186,27 @@ func TestTablesAreDescribedAgainAfterWithdrawal(t *testing.T) {
 		t.Errorf("%d tables described after %q: %v", len(s.tables), s.lines, err)
 	}
 }
+
+func TestRolledBackRowsCannotEndTheStream(t *testing.T) {
+	t.Parallel()
+	for name, fault := range map[string]string{
+		"a partial insert":    "INSERT INTO t VALUES (-5, repeat('x', 9000)); UPDATE t SET id = 5000 WHERE id = -5",
+		"a filter that fails": "INSERT INTO t VALUES (-1)",
+	} {
+		t.Run(name, func(t *testing.T) {
+			u, s := speculating(t)
+			u.exec(`ALTER TABLE t ADD PRIMARY KEY (id), ADD pad text, ALTER pad SET STORAGE EXTERNAL;
+				ALTER PUBLICATION p SET (publish = 'insert, update'); ALTER PUBLICATION p SET TABLE t WHERE (10000 / (id + 1) > 0)`)
+			u.exec("BEGIN", manyRows, fault, manyHidden)
+			u.another().exec("INSERT INTO hidden VALUES (0)") // which flushes the WAL
+			s.after = func(line string) error {
+				if line == "withdraw" {
+					u.exec("ROLLBACK", oneRow)
+				}
+				return stopAt("commit")(line)
+			}
+			expectError(t, u.background(u.subscriber(), s)(), errCaughtUp, "")
+			expectLines(t, s.lines, "tentative", "withdraw", "begin", "1 in t", "commit")
+		})
+	}
+}
