@@ -44,6 +44,7 @@ func FuzzProxy(f *testing.F) {
 		slices.Concat(query("SET a.b = 1; RESET ALL"), statement("", "DISCARD ALL"), end, query("LISTEN c")),
 		slices.Concat(codec.AppendFunctionCall(nil, 715, nil, nil, codec.FormatText), statement("", "SELECT 1"), codec.AppendFlush(nil)),
 		codec.AppendParse(nil, "a", "SELECT 1", nil),
+		slices.Concat(query("BEGIN"), query("INSERT INTO t VALUES (1)")),
 		slices.Concat(query("SELECT 1"), []byte("Q\xff\xff\xff\xff")),
 	} {
 		for _, server := range conducts {
@@ -58,16 +59,24 @@ func FuzzProxy(f *testing.F) {
 			"servers: {main: {url: 'postgres://%s?sslmode=disable'}}\npool: {mode: %s, size: 1, prepared: 1}", server.Addr(), mode)))
 	}
 	f.Fuzz(func(t *testing.T, client, conduct []byte) {
-		for _, p := range proxies {
+		// A client that waits for its answers lets its connection be used again.
+		// After babble there is no telling what to wait for.
+		mayWait := !slices.ContainsFunc(conduct, func(b byte) bool { return b%numChoices == babble })
+		for _, round := range []struct {
+			*proxytest.Proxy
+			patient bool
+		}{{proxies[0], false}, {proxies[1], false}, {proxies[1], mayWait}} {
 			server.play(conduct)
-			replies := converse(t, p, client)
+			replies := converse(t, round.Proxy, client, round.patient)
 			if babbled := server.play(nil); !babbled {
-				checkAnswers(t, client, replies)
+				if err := checkAnswers(client, replies); err != nil {
+					t.Fatalf("%v in %q", err, replies)
+				}
 			}
-			if next := converse(t, p, query("CHECK")); bytes.Contains(next, []byte("DIRTY")) {
+			if next := converse(t, round.Proxy, query("CHECK"), true); bytes.Contains(next, []byte("DIRTY")) {
 				t.Fatal("the next client got a connection that was not clean")
 			}
-			if log := p.Log(); strings.Contains(log, "recovered from a panic") {
+			if log := round.Log(); strings.Contains(log, "recovered from a panic") {
 				t.Fatal(log)
 			}
 		}
@@ -75,7 +84,8 @@ func FuzzProxy(f *testing.F) {
 }
 
 // converse logs in, sends the input and its end, and returns all that comes back.
-func converse(t *testing.T, p *proxytest.Proxy, input []byte) []byte {
+// A patient client ends its input only once that has been answered.
+func converse(t *testing.T, p *proxytest.Proxy, input []byte, patient bool) []byte {
 	conn, err := net.Dial("tcp", p.Addr())
 	if err != nil {
 		t.Fatal(err)
@@ -90,18 +100,30 @@ func converse(t *testing.T, p *proxytest.Proxy, input []byte) []byte {
 			t.Fatalf("login: %v", err)
 		}
 	}
+	answered := make(chan struct{})
 	go func() {
 		_, _ = conn.Write(input)
+		<-answered
 		_ = conn.(*net.TCPConn).CloseWrite()
 	}()
-	replies, err := io.ReadAll(conn)
+	replies, chunk := in.Rest(), make([]byte, 4096)
+	for patient && err == nil && errors.Is(checkAnswers(input, replies), errUnanswered) {
+		var n int
+		n, err = conn.Read(chunk)
+		replies = append(replies, chunk[:n]...)
+	}
+	close(answered)
+	var rest []byte
+	if err == nil || errors.Is(err, io.EOF) {
+		rest, err = io.ReadAll(conn)
+	}
 	if errors.Is(err, os.ErrDeadlineExceeded) {
 		t.Fatalf("stuck after %q", replies)
 	}
 	if err != nil { // a reset, for closing with input unread, may lose replies
 		return codec.AppendErrorResponse(nil, codec.Field{Type: codec.FieldSeverity, Value: "FATAL"})
 	}
-	return slices.Concat(in.Rest(), replies)
+	return append(replies, rest...)
 }
 
 // lastAnswers is the messages that end the answer to each kind of request.
@@ -110,8 +132,10 @@ var lastAnswers = map[codec.Type]string{
 	codec.TypeBind: "2", codec.TypeClose: "3", codec.TypeDescribe: "Tn", codec.TypeExecute: "CIs",
 }
 
+var errUnanswered = errors.New("no answer")
+
 // checkAnswers pairs requests with replies by the protocol's rules.
-func checkAnswers(t *testing.T, input, replies []byte) {
+func checkAnswers(input, replies []byte) error {
 	var pending []codec.Type
 	requests := codec.NewFrontendFramer(codec.MaxBody)
 	for m, err := range requests.Messages(&input) {
@@ -127,23 +151,23 @@ func checkAnswers(t *testing.T, input, replies []byte) {
 	}
 	answerable := func(t codec.Type) bool { return lastAnswers[t] != "" }
 
-	all, framer := slices.Clone(replies), codec.NewBackendFramer(codec.MaxBody)
+	framer := codec.NewBackendFramer(codec.MaxBody)
 	for m, err := range framer.Messages(&replies) {
 		dropUntil(answerable)
 		switch {
 		case err != nil:
-			t.Fatalf("%v in %q", err, all)
+			return err
 		case m.Type() == codec.TypeErrorResponse && pgerr.Parse(m.Body()).Severity == "FATAL":
-			return
+			return nil
 		case m.Type() == codec.TypeNoticeResponse || m.Type() == codec.TypeParameterStatus:
 		case len(pending) == 0 && len(input) > 0: // a message may be refused before its end has come
-			return
+			return nil
 		case len(pending) == 0:
-			t.Fatalf("%q answers nothing in %q", m, all)
+			return fmt.Errorf("%q answers nothing", m)
 		case m.Type() == codec.TypeCopyInResponse:
 			end := slices.IndexFunc(pending, func(t codec.Type) bool { return t == codec.TypeCopyDone || t == codec.TypeCopyFail })
 			if end < 0 {
-				return
+				return nil
 			}
 			pending = slices.Delete(pending, 1, end+1)
 		case strings.ContainsRune(lastAnswers[pending[0]], rune(m.Type())):
@@ -151,10 +175,11 @@ func checkAnswers(t *testing.T, input, replies []byte) {
 		case m.Type() == codec.TypeErrorResponse && lastAnswers[pending[0]] != "Z":
 			dropUntil(func(t codec.Type) bool { return t == codec.TypeSync })
 		case strings.ContainsRune("Z123", rune(m.Type())):
-			t.Fatalf("%q answers %q in %q", m, pending[0], all)
+			return fmt.Errorf("%q answers %q", m, pending[0])
 		}
 	}
 	if dropUntil(answerable); len(replies) > 0 || (len(pending) > 0 && len(input) == 0) {
-		t.Fatalf("%q has no answer in %q", pending, all)
+		return fmt.Errorf("%w to %q", errUnanswered, pending)
 	}
+	return nil
 }

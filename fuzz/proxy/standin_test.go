@@ -3,6 +3,7 @@ package proxy_test
 import (
 	"bytes"
 	"net"
+	"slices"
 	"sync"
 	"testing"
 
@@ -103,8 +104,10 @@ type standInConn struct {
 	// texts is by "S" or "P" and the name of a statement or portal.
 	texts map[string][]byte
 	// copying is the kind of request whose COPY is under way.
-	copying                      codec.Type
-	inBatch, skipping, listening bool
+	copying             codec.Type
+	skipping, listening bool
+	// unfinished says that a client has left a transaction or a batch open.
+	unfinished bool
 }
 
 // answer reports false if the connection ends.
@@ -132,23 +135,32 @@ func (c *standInConn) answer(m codec.Message, choice byte) (out []byte, ok bool)
 	name, _, _ := bytes.Cut(m.Body(), []byte{0})
 	switch kind {
 	case codec.TypeParse:
+		c.unfinished = c.unfinished || !beginsLease(second)
 		if router.Scan(second) == router.Unknown {
 			return c.fail(kind), true
 		}
 		c.texts["S"+string(first)], out = second, codec.AppendParseComplete(out)
 	case codec.TypeBind:
+		c.unfinished = c.unfinished || !beginsLease(c.texts["S"+string(second)])
 		c.texts["P"+string(first)], out = c.texts["S"+string(second)], codec.AppendBindComplete(out)
 	case codec.TypeDescribe:
-		out = codec.AppendNoData(out)
+		c.unfinished, out = true, codec.AppendNoData(out)
 	case codec.TypeClose:
 		delete(c.texts, string(name))
 		out = codec.AppendCloseComplete(out)
 	case codec.TypeExecute:
+		c.unfinished = c.unfinished || !beginsLease(c.texts["P"+string(name)])
 		return c.run(out, kind, c.texts["P"+string(name)]), true
 	case codec.TypeQuery:
 		return c.run(out, kind, name), true
 	}
 	return c.finish(out, kind), true
+}
+
+// beginsLease reports whether the proxy sends this statement, with no Sync, ahead
+// of the next client's. Its COMMIT must not pass for having cleaned up.
+func beginsLease(sql []byte) bool {
+	return slices.Contains([]string{"BEGIN ISOLATION LEVEL READ COMMITTED", "DISCARD SEQUENCES", "COMMIT"}, string(sql))
 }
 
 func (c *standInConn) run(out []byte, kind codec.Type, sql []byte) []byte {
@@ -162,23 +174,23 @@ func (c *standInConn) run(out []byte, kind codec.Type, sql []byte) []byte {
 		c.status = codec.TxOpen
 	case router.Scan(sql) == router.Commit:
 		c.status = codec.TxIdle
-	case string(sql) == "CHECK" && (c.status != codec.TxIdle || c.inBatch || c.listening):
+	case string(sql) == "CHECK" && (c.status != codec.TxIdle || c.unfinished || c.listening):
 		tag = "DIRTY"
 	}
 	return c.finish(codec.AppendCommandComplete(out, tag), kind)
 }
 
 func (c *standInConn) fail(kind codec.Type) []byte {
-	if c.skipping = true; c.status == codec.TxOpen {
+	if c.skipping, c.unfinished = true, true; c.status == codec.TxOpen {
 		c.status = codec.TxFailed
 	}
 	return c.finish(pgerr.Append(nil, pgerr.New(pgerr.InternalError, "as told", "")), kind)
 }
 
 func (c *standInConn) finish(out []byte, kind codec.Type) []byte {
-	if c.inBatch = lastAnswers[kind] != "Z"; c.inBatch {
+	if lastAnswers[kind] != "Z" {
 		return out
 	}
-	c.skipping = false
+	c.skipping, c.unfinished = false, c.status != codec.TxIdle
 	return codec.AppendReadyForQuery(out, c.status)
 }
