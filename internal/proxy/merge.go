@@ -132,7 +132,7 @@ func (f *flight) mergedReply(in []byte) (used, want int) {
 			f.finishMerged(in[:end])
 			return end, 0
 		default:
-			f.dissolveGroup()
+			f.backend.pool.counters(f.backend.worker).Add(stats.Retries, f.dissolveGroup())
 			return f.reply(in)
 		}
 	}
@@ -156,8 +156,9 @@ func (f *flight) finishMerged(reply []byte) {
 }
 
 // dissolveGroup sends what is left of the head's group again, unmerged. The
-// slot that ends the group then discards whatever comes before the ready.
-func (f *flight) dissolveGroup() {
+// slot that ends the group then discards whatever comes before the ready. It
+// returns how many reads that is.
+func (f *flight) dissolveGroup() int {
 	var clients []*session
 	for f.slots.first().group > 0 {
 		if s := f.slots.pop().client; s != nil {
@@ -166,4 +167,5 @@ func (f *flight) dissolveGroup() {
 		}
 	}
 	f.share.requeue(clients...)
+	return len(clients)
 }
